@@ -1,0 +1,1 @@
+"""Routes for arrays on an NVIDIA GPU."""

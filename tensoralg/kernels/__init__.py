@@ -1,0 +1,1 @@
+"""The kernel generator: one loop description, printed for CUDA and for LLVM."""

@@ -1,0 +1,118 @@
+"""The options of a call, and the scope that sets them for a thread or task."""
+
+import contextlib
+import contextvars
+import dataclasses
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+_UNITS = {"": 1, "b": 1}
+for _power, _prefix in enumerate("kmgt", start=1):
+    _UNITS |= {_prefix: 1000**_power, f"{_prefix}b": 1000**_power, f"{_prefix}ib": 1024**_power}
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checked option values. ``docs/api.md`` says what each means."""
+
+    engine: str = "auto"
+    precision: str = "full"
+    compute_dtype: np.dtype | None = None
+    algorithm: str | int = "default"
+    workspace: str | int = "default"
+    memory_limit: int | None = None
+    device: str | None = None
+    tune: bool = False
+    threads: int | None = None
+    progress: bool = False
+    client: Any = None
+
+    def updated(self, changes: Mapping[str, Any]) -> "Options":
+        """A copy with the given options checked and changed."""
+        if not changes:
+            return self
+        for name in changes:
+            if name not in _READERS:
+                raise TypeError(f"unknown keyword {name!r}; the options are {', '.join(_READERS)}")
+        return dataclasses.replace(self, **{n: _READERS[n](n, v) for n, v in changes.items()})
+
+
+DEFAULTS = Options()
+
+# Holds None outside every ``options`` block, which is quicker to hash than the defaults.
+scoped: contextvars.ContextVar[Options | None] = contextvars.ContextVar("options", default=None)
+
+
+def current() -> Options:
+    return scoped.get() or DEFAULTS
+
+
+@contextlib.contextmanager
+def options(**changes: Any) -> Iterator[None]:
+    """Set options for the calls that this thread or task makes inside the block.
+
+    >>> import tensoralg as ta
+    >>> with ta.options(memory_limit="2GB"):
+    ...     float(ta.einsum("i,i", [1.0, 2.0], [3.0, 4.0]))
+    11.0
+    """
+    token = scoped.set(current().updated(changes))
+    try:
+        yield
+    finally:
+        scoped.reset(token)
+
+
+def _one_of(*allowed: Any) -> Callable[[str, Any], Any]:
+    def read(name: str, value: Any) -> Any:
+        if value not in allowed:
+            raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}: {value!r}")
+        return allowed[allowed.index(value)]
+
+    return read
+
+
+def _optional(read: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
+    return lambda name, value: None if value is None else read(name, value)
+
+
+def _size(name: str, value: Any) -> int:
+    match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e\+?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
+    if not match or match[2] not in _UNITS:
+        raise ValueError(f"{name} must be a number of bytes, or a size such as '2GB': {value!r}")
+    return int(float(match[1]) * _UNITS[match[2]])
+
+
+def _workspace(name: str, value: Any) -> str | int:
+    return value if value in ("default", "min", "max") else _size(name, value)
+
+
+def _algorithm(name: str, value: Any) -> str | int:
+    if isinstance(value, int | np.integer) and value >= 0:
+        return int(value)
+    return _one_of("default", "patient", "gett", "tgett", "ttgt")(name, value)
+
+
+def _count(name: str, value: Any) -> int:
+    if operator.index(value) < 1:
+        raise ValueError(f"{name} must be at least 1: {value!r}")
+    return operator.index(value)
+
+
+_READERS: dict[str, Callable[[str, Any], Any]] = {
+    "engine": _one_of("auto", "cutensor", "blas", "generated"),
+    "precision": _one_of("full", "fast"),
+    "compute_dtype": _optional(lambda _, value: np.dtype(value)),
+    "algorithm": _algorithm,
+    "workspace": _workspace,
+    "memory_limit": _optional(_size),
+    "device": _one_of(None, "cuda"),
+    "tune": _one_of(False, True),
+    "threads": _optional(_count),
+    "progress": _one_of(False, True),
+    "client": lambda _, value: value,
+}
