@@ -81,7 +81,9 @@ def _optional(read: Callable[[str, Any], Any]) -> Callable[[str, Any], Any]:
 
 
 def _size(name: str, value: Any) -> int:
-    match = re.fullmatch(r"\s*((?:\d+\.?\d*|\.\d+)(?:e\+?\d\d?)?)\s*([a-z]*)\s*", str(value).lower())
+    match = re.fullmatch(
+        r"\s*((?:\d+\.?\d*|\.\d+)(?:e\+?\d\d?)?)\s*([a-z]*)\s*", str(value).lower()
+    )
     if not match or match[2] not in _UNITS:
         raise ValueError(f"{name} must be a number of bytes, or a size such as '2GB': {value!r}")
     return int(float(match[1]) * _UNITS[match[2]])

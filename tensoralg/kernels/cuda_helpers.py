@@ -1,0 +1,82 @@
+"""CUDA definitions of the types and intrinsics that printed kernels use, by name."""
+
+HELPERS = {
+    "Vector<": """
+template <class T, int lanes> struct alignas(sizeof(T) * lanes) Vector { T lane[lanes]; };
+""",
+    "bits_as<": """
+template <class To, class From> __device__ inline To bits_as(From value) {
+  union { From from; To to; } both = {value};
+  return both.to;
+}
+""",
+    "half_to_float(": """
+__device__ inline float half_to_float(unsigned short half) {
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(half));
+  return value;
+}
+""",
+    "float_to_half(": """
+__device__ inline unsigned short float_to_half(float value) {
+  unsigned short half;
+  asm("cvt.rn.f16.f32 %0, %1;" : "=h"(half) : "f"(value));
+  return half;
+}
+""",
+    "round_to_tf32(": """
+__device__ inline float round_to_tf32(float value) {
+  const float largest = __uint_as_float(0x7f7fe000u);
+  const float finite = fminf(fmaxf(value, -largest), largest);
+  return __uint_as_float((__float_as_uint(finite) + 0x1000u) & 0xffffe000u);
+}
+""",
+    "barrier(": """
+__device__ inline void barrier() { __syncthreads(); }
+""",
+    "exchange(": """
+template <class T> __device__ inline void exchange(T& value, int distance) {
+  value = (T)__shfl_xor_sync(0xffffffffu, +value, distance);
+}
+""",
+    "copy_async<": """
+template <int lanes, class T, class I, class J>
+__device__ inline void copy_async(T* target, I to, const T* source, J from, bool valid) {
+  constexpr int bytes = lanes * sizeof(T);
+  const unsigned address = (unsigned)__cvta_generic_to_shared(target + to);
+  if constexpr (bytes == 16) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+                 :: "r"(address), "l"(source + from), "r"(valid ? 16 : 0) : "memory");
+  } else {
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+                 :: "r"(address), "l"(source + from), "n"(bytes), "r"(valid ? bytes : 0)
+                 : "memory");
+  }
+}
+""",
+    "commit_copies(": """
+__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+""",
+    "await_copies<": """
+template <int pending> __device__ inline void await_copies() {
+  asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");
+}
+""",
+    "multiply_tiles(": """
+__device__ inline void multiply_tiles(float& c0, float& c1, float& c2, float& c3,
+    float a0, float a1, float a2, float a3, float b0, float b1) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+f"(c0), "+f"(c1), "+f"(c2), "+f"(c3)
+      : "r"(__float_as_uint(a0)), "r"(__float_as_uint(a1)), "r"(__float_as_uint(a2)),
+        "r"(__float_as_uint(a3)), "r"(__float_as_uint(b0)), "r"(__float_as_uint(b1)));
+}
+__device__ inline void multiply_tiles(double& c0, double& c1, double& c2, double& c3,
+    double a0, double a1, double a2, double a3, double b0, double b1) {
+  asm volatile("mma.sync.aligned.m16n8k8.row.col.f64.f64.f64.f64"
+      " {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};"
+      : "+d"(c0), "+d"(c1), "+d"(c2), "+d"(c3)
+      : "d"(a0), "d"(a1), "d"(a2), "d"(a3), "d"(b0), "d"(b1));
+}
+""",
+}

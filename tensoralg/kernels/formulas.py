@@ -1,0 +1,101 @@
+"""A step's formula inside a kernel. Every kernel gets its arithmetic from here."""
+
+import functools
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensoralg.kernels import numbers, unary
+from tensoralg.kernels.ir import Builder
+from tensoralg.kernels.numbers import Elements, Number
+from tensoralg.kernels.values import Operand, Value, as_value
+from tensoralg.planning.steps import Access, Formula, Step
+
+SCALAR_BYTES = 16
+
+
+def scalar_count(step: Step) -> int:
+    """How many of the call's scalars a kernel for this step takes."""
+    positions = [step.formula.alpha, *[tensor.scale for tensor in step.tensors]]
+    return max((position + 1 for position in positions if position is not None), default=0)
+
+
+def pack_scalars(scalars: Sequence[complex], dtype: np.dtype) -> bytes:
+    """Scalars as kernels and libraries take them: of the compute type, 16 bytes apart."""
+    slots = np.zeros((len(scalars), SCALAR_BYTES // dtype.itemsize), dtype)
+    slots[:, 0] = scalars
+    return slots.tobytes()
+
+
+class Arithmetic:
+    """Emits one formula. Its packed scalars start `scalars_at` bytes into the parameters."""
+
+    def __init__(self, kernel: Builder, formula: Formula, scalars_at: int) -> None:
+        self.kernel = kernel
+        self.formula = formula
+        self.dtype = formula.dtype
+        self._scalars_at = scalars_at
+
+    def term(self, tensor: Access, stored: Number) -> Number:
+        """``scale * unary(stored)`` in the compute type."""
+        # The absolute value of a complex number is taken before its imaginary part is dropped.
+        stays_complex = tensor.unary is not None and len(stored) > numbers.parts(self.dtype)
+        value = stored if stays_complex else numbers.convert(stored, self.dtype)
+        value = numbers.convert(unary.apply(self.kernel, tensor.unary, value), self.dtype)
+        return numbers.hold(self.kernel, self._scaled(tensor.scale, value), "term")
+
+    def combine(self, terms: Sequence[Number]) -> Number:
+        pair = functools.partial(numbers.binary, self.kernel, self.formula.combine)
+        return functools.reduce(pair, terms)
+
+    def reduce(self, left: Number, right: Number) -> Number:
+        return numbers.binary(self.kernel, self.formula.reduce, left, right)
+
+    def identity(self, lanes: int = 1) -> Number:
+        return numbers.identity(self.formula.reduce, self.dtype, lanes)
+
+    def new_total(self, lanes: int = 1) -> Number:
+        """Variables that hold an empty reduction."""
+        return tuple(self.kernel.variable(part) for part in self.identity(lanes))
+
+    def with_terms(self, total: Number, terms: Sequence[Number]) -> Number:
+        """``REDUCE(total, COMBINE(terms))``."""
+        if self.formula.is_sum_product and len(terms) > 1:
+            return numbers.multiply_add(self.kernel, total, self.combine(terms[:-1]), terms[-1])
+        return self.reduce(total, self.combine(terms))
+
+    def accumulate(self, total: Number, terms: Sequence[Number]) -> None:
+        self.update(total, self.with_terms(total, terms))
+
+    def update(self, variables: Number, value: Number) -> None:
+        # Each part of a complex result may depend on both of the old ones.
+        held = numbers.hold(self.kernel, value) if len(value) > 1 else value
+        for variable, part in zip(variables, held):
+            self.kernel.assign(variable, part)
+
+    def finish(self, output: Access, total: Number, old: Number | None) -> Number:
+        """What to store, given the output's old value if the step has a beta."""
+        value = self._scaled(self.formula.alpha, total)
+        if old is not None:
+            value = numbers.binary(self.kernel, "add", value, self.term(output, old))
+        return numbers.convert(unary.apply(self.kernel, self.formula.post, value), output.dtype)
+
+    def write_result(
+        self,
+        output: Access,
+        target: Elements,
+        offset: Operand,
+        total: Number,
+        valid: Value | None = None,
+    ) -> None:
+        old = None if output.scale is None else target.read(offset, total[0].type.lanes, valid)
+        target.write(offset, self.finish(output, total, old), valid)
+
+    def _scaled(self, position: int | None, value: Number) -> Number:
+        if position is None:
+            return value
+        stored = self.kernel.parameters(numbers.stored_type(self.dtype))
+        offset = (self._scalars_at + position * SCALAR_BYTES) // self.dtype.itemsize
+        scalar = Elements(self.kernel, stored, self.dtype).read(offset)
+        scalar = tuple(as_value(part, value[0].type) for part in scalar)
+        return numbers.binary(self.kernel, "mul", scalar, value)

@@ -1,0 +1,231 @@
+"""The one kind of work that engines run.
+
+    out = post(alpha * REDUCE(COMBINE(scale_i * unary_i(x_i))) + beta * out_unary(out))
+
+Contractions, reductions, permutations and elementwise operations are all steps. Modes that the
+output lacks are reduced. alpha, beta and the scales arrive with each call as a tuple of scalars,
+and a step only holds their positions in that tuple, so new values need no new plan.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from tensoralg.planning import dtypes
+
+FULL_ALIGNMENT = 256
+
+Modes = tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Access:
+    """How a step sees one tensor: an axis for each mode, and no axis of extent 1.
+
+    On an output, `unary` is out_unary and `scale` is beta. An output without a scale is not read.
+    """
+
+    modes: Modes
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in elements; may be zero or negative
+    dtype: np.dtype
+    alignment: int = FULL_ALIGNMENT  # a power of two that divides the first element's address
+    unary: str | None = None
+    scale: int | None = None
+
+    @staticmethod
+    def dense(modes: Iterable[int], extents: Mapping[int, int], dtype: np.dtype) -> "Access":
+        """A gapless tensor whose last mode varies fastest."""
+        modes = tuple(modes)
+        shape = tuple([extents[mode] for mode in modes])
+        return Access(modes, shape, dense_strides(shape), dtype)
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return prod(self.shape) * self.dtype.itemsize
+
+    @property
+    def is_dense(self) -> bool:
+        return self.strides == dense_strides(self.shape)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the elements are used as they are stored."""
+        return self.unary is None and self.scale is None
+
+    def stride(self, mode: int) -> int:
+        """Zero for a mode that the tensor lacks."""
+        return self.strides[self.modes.index(mode)] if mode in self.modes else 0
+
+    def memory_order(self) -> Modes:
+        """The modes from slowest to fastest."""
+        ranked = sorted(zip(self.strides, self.modes), key=lambda pair: -abs(pair[0]))
+        return tuple([mode for _, mode in ranked])
+
+    def reach(self) -> tuple[int, int]:
+        """The lowest offset of an element, and one more than the highest."""
+        spans = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
+        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + 1
+
+
+@dataclass(frozen=True, slots=True)
+class Formula:
+    """The arithmetic of a step, which is all done in `dtype`."""
+
+    dtype: np.dtype
+    combine: str = "mul"  # or "add", "max", "min"
+    reduce: str = "add"  # or "mul", "max", "min", "logaddexp"
+    alpha: int | None = None
+    post: str | None = None
+
+    @property
+    def is_sum_product(self) -> bool:
+        return self.combine == "mul" and self.reduce == "add"
+
+    def unfinished(self) -> "Formula":
+        """The formula of an intermediate, to which alpha and post do not apply."""
+        return Formula(self.dtype, self.combine, self.reduce)
+
+
+@dataclass(frozen=True)
+class Step:
+    """Every output mode is in some input. With no inputs at all, the reduction is empty.
+
+    With three or more inputs, `path` may give an order in which a route can contract them pair by
+    pair: inputs count from 0, and each pair's result takes the next number.
+    """
+
+    inputs: tuple[Access, ...]
+    output: Access
+    formula: Formula
+    path: tuple[tuple[int, int], ...] = ()
+
+    @property
+    def tensors(self) -> tuple[Access, ...]:
+        return (*self.inputs, self.output)
+
+    @cached_property
+    def extents(self) -> dict[int, int]:
+        return {m: n for tensor in self.tensors for m, n in zip(tensor.modes, tensor.shape)}
+
+    @cached_property
+    def summed(self) -> Modes:
+        kept = set(self.output.modes)
+        return tuple([mode for mode in self.extents if mode not in kept])
+
+    @cached_property
+    def points(self) -> int:
+        """The iterations of one loop nest over all modes."""
+        return prod(self.extents.values())
+
+    @cached_property
+    def nbytes(self) -> int:
+        """The least memory traffic."""
+        reread = self.output.nbytes if self.output.scale is not None else 0
+        return sum(tensor.nbytes for tensor in self.tensors) + reread
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether this is a bare einsum, with no operator or scalar."""
+        formula = self.formula
+        return (
+            formula.is_sum_product
+            and formula.alpha is None
+            and formula.post is None
+            and all(tensor.is_plain for tensor in self.tensors)
+        )
+
+    @property
+    def kind(self) -> str:
+        if not self.inputs:
+            return "fill"
+        if len(self.inputs) == 1:
+            return "reduce" if self.summed else "permute"
+        return "contract" if self.summed else "elementwise"
+
+    def size(self, modes: Iterable[int]) -> int:
+        extents = self.extents
+        return prod([extents[mode] for mode in modes])
+
+    def dense(self, modes: Iterable[int], dtype: np.dtype | None = None) -> Access:
+        """A gapless tensor over some of this step's modes, by default of the compute type."""
+        return Access.dense(modes, self.extents, self.formula.dtype if dtype is None else dtype)
+
+    @cached_property
+    def simplified(self) -> "Step":
+        """The same work on the fewest modes, numbered from 0, for routes that take addresses.
+
+        Modes that lie next to each other in the same way in every tensor become one. Equal
+        work then gives equal steps, whatever its labels were.
+        """
+        order = self.output.memory_order()
+        for tensor in sorted(self.inputs, key=lambda tensor: -tensor.size):
+            order += tuple(mode for mode in tensor.memory_order() if mode not in order)
+        runs = contiguous_runs(order, self.tensors, self.extents)
+
+        def merge(tensor: Access) -> Access:
+            modes = tuple(number for number, run in enumerate(runs) if run[0] in tensor.modes)
+            shape = tuple(self.size(runs[number]) for number in modes)
+            strides = tuple(tensor.stride(runs[number][-1]) for number in modes)
+            return replace(tensor, modes=modes, shape=shape, strides=strides)
+
+        return Step(tuple(map(merge, self.inputs)), merge(self.output), self.formula, self.path)
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Strides in elements of a C-ordered array.
+
+    >>> dense_strides((2, 3, 4))
+    (12, 4, 1)
+    """
+    strides, stride = [], 1
+    for extent in reversed(shape):
+        strides.append(stride)
+        stride *= extent
+    return tuple(reversed(strides))
+
+
+def contiguous_runs(
+    modes: Iterable[int], tensors: Sequence[Access], extents: Mapping[int, int]
+) -> list[Modes]:
+    """Cut `modes`, slowest first, into runs that each of `tensors` can treat as one axis."""
+    runs: list[Modes] = []
+    for mode in modes:
+        if runs and all(
+            (runs[-1][-1] in tensor.modes) == (mode in tensor.modes)
+            and tensor.stride(runs[-1][-1]) == tensor.stride(mode) * extents[mode]
+            for tensor in tensors
+        ):
+            runs[-1] += (mode,)
+        else:
+            runs.append((mode,))
+    return runs
+
+
+def pair_steps(step: Step) -> list[tuple[tuple[int, ...], frozenset[int], frozenset[int]]]:
+    """Each operation along a step's path, as (tensor numbers, modes looped over, modes kept)."""
+    groups: Sequence[tuple[int, ...]] = step.path or [tuple(range(len(step.inputs)))]
+    alive = {number: frozenset(tensor.modes) for number, tensor in enumerate(step.inputs)}
+    operations = []
+    for number, group in enumerate(groups, start=len(step.inputs)):
+        looped = frozenset().union(*[alive.pop(member) for member in group])
+        alive[number] = looped & frozenset(step.output.modes).union(*alive.values())
+        operations.append((group, looped, alive[number]))
+    return operations
+
+
+def flops(step: Step) -> int:
+    """Real operations along the step's path. A complex multiply-add counts eight."""
+    per_product = 6 if step.formula.dtype.kind == "c" else 1
+    per_sum = 2 if dtypes.real_products(step.formula.dtype) > 1 else 1
+    return sum(
+        step.size(looped) * (max(len(group) - 1, 0) * per_product + (looped != kept) * per_sum)
+        for group, looped, kept in pair_steps(step)
+    )
