@@ -1,0 +1,122 @@
+"""``tensoralg bench``, ``report`` and ``compare``, from their parsed arguments."""
+
+import contextlib
+import datetime
+import sys
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
+
+from tensoralg.cli import machine
+from tensoralg.cli.arguments import check_outputs, read_options
+from tensoralg.cli.bench import report, results, workloads
+from tensoralg.cli.bench.model import OURS, Case
+from tensoralg.cli.bench.results import Run
+from tensoralg.cli.bench.runner import run_cases
+from tensoralg.cli.bench.worker import load_suite
+from tensoralg.cli.terminal import UsageError, print_table
+
+
+def bench(arguments: Namespace) -> int:
+    options = read_options(arguments.option)
+    device, hardware = _choose_device(arguments.device)
+    cases = workloads.select(_cases(arguments, device), arguments.family, arguments.name)
+    peers = _choose_peers(arguments.peers, load_suite(arguments.suite).peers(device))
+    if arguments.list:
+        rows = [[case.name, case.family, case.dtype, case.source] for case in cases]
+        print_table("Workloads", ["name", "family", "dtype", "source"], rows, text_columns=4)
+        return 0
+    inputs = [arguments.workloads, *(Path(file) for case in cases for file in case.files)]
+    check_outputs([arguments.json, arguments.csv], arguments.plot, inputs)
+    started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
+    run = Run(arguments.suite, device, hardware, started, machine.versions(), options)
+    try:
+        _measure(run, cases, peers, arguments)
+    finally:
+        if run.results:  # An interrupted run still shows what it has.
+            _present(run, arguments)
+    return 0 if all(result.timings[OURS].counts for result in run.results) else 1
+
+
+def show(arguments: Namespace) -> int:
+    run = results.read_run(arguments.run)
+    check_outputs([arguments.csv], arguments.plot, [arguments.run])
+    _present(run, arguments)
+    return 0
+
+
+def compare(arguments: Namespace) -> int:
+    report.print_comparison(results.read_run(arguments.before), results.read_run(arguments.after))
+    return 0
+
+
+def _measure(run: Run, cases: list[Case], peers: list[str], arguments: Namespace) -> None:
+    columns = (BarColumn(), MofNCompleteColumn(), TimeElapsedColumn())
+    label = TextColumn("{task.description}", markup=False)
+    # The bar is redrawn only between measurements, so that it takes no core from them.
+    bar = Progress(
+        *columns, label, console=Console(stderr=True), auto_refresh=False, transient=True
+    )
+    task = bar.add_task("loading libraries", total=len(cases))
+
+    def announce(text: str) -> None:
+        bar.update(task, description=text, completed=len(run.results), refresh=True)
+
+    with contextlib.ExitStack() as stack:
+        if sys.stderr.isatty():
+            stack.enter_context(bar)
+        arriving = run_cases(run, cases, peers, arguments.timeout, announce)
+        for result in stack.enter_context(contextlib.closing(arriving)):
+            if arguments.json:
+                results.write_json(run, arguments.json.resolve())
+            if not sys.stderr.isatty():
+                line = f"[{len(run.results)}/{len(cases)}] {report.progress_line(result)}"
+                print(line, file=sys.stderr, flush=True)
+
+
+def _present(run: Run, arguments: Namespace) -> None:
+    if arguments.csv:
+        results.write_csv(run, arguments.csv.resolve())
+    report.print_run(run, arguments.verbose)
+    if arguments.plot:
+        from tensoralg.cli.bench import plot
+
+        plot.draw(run, arguments.plot)
+
+
+def _choose_device(wanted: str | None) -> tuple[str, str]:
+    if wanted != "cpu":
+        try:
+            return "cuda", machine.gpus()[0]
+        except machine.NoGpuError as error:
+            if wanted:
+                raise UsageError(str(error)) from None
+    return "cpu", machine.processor()
+
+
+def _cases(arguments: Namespace, device: str) -> list[Case]:
+    if (arguments.expression or arguments.workloads) and arguments.suite in (
+        "traces",
+        "primitives",
+    ):
+        raise UsageError(f"--{arguments.suite} takes no expression or workload file")
+    if arguments.expression and arguments.workloads:
+        raise UsageError("give an expression or --workloads, not both")
+    if arguments.expression:
+        return [workloads.typed_case(arguments.expression, arguments.shapes, arguments.dtype)]
+    if arguments.dtype:
+        raise UsageError("--dtype goes with an expression; a workload names its own dtype")
+    if arguments.workloads:
+        return workloads.read_workloads(arguments.workloads, device)
+    return load_suite(arguments.suite).cases(device)
+
+
+def _choose_peers(wanted: Sequence[str], known: list[str]) -> list[str]:
+    if list(wanted) == ["none"]:
+        return []
+    if unknown := [name for name in wanted if name not in known]:
+        raise UsageError(f"no peer {unknown[0]!r} here; choose from {', '.join(known)} or none")
+    return list(dict.fromkeys(wanted)) or known

@@ -1,0 +1,154 @@
+"""One process for each contender, so that a stall, a crash or a thread pool harms no other."""
+
+import contextlib
+import gc
+import importlib
+import multiprocessing
+import os
+import signal
+import sys
+import time
+import warnings
+from typing import Any
+
+from tensoralg import settings
+from tensoralg.cli.bench import checking, timing
+from tensoralg.cli.bench.devices import Device, Gpu
+from tensoralg.cli.bench.model import OURS, REFERENCE, Case, SkipError, Suite
+from tensoralg.cli.bench.results import Timing
+from tensoralg.cli.terminal import one_line
+
+_START_SECONDS = 180
+Measurement = tuple[Timing, list[checking.Summary]]
+
+
+def load_suite(name: str) -> Suite:
+    return importlib.import_module(f"tensoralg.cli.bench.suites.{name}").SUITE
+
+
+class Worker:
+    """The parent's end. The process is replaced after a timeout, a crash or a GPU fault."""
+
+    def __init__(self, suite: str, contender: str, device: str, options: dict[str, Any]) -> None:
+        self._arguments = (suite, contender, device, options)
+        self._start()
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_serve, args=(theirs, *self._arguments))
+        self._process.start()
+        theirs.close()
+        self._greeted, self._obstacle = False, ""
+
+    def obstacle(self) -> str:
+        """Wait until the process has loaded its library. Say why it could not, if so."""
+        if not self._greeted:
+            self._greeted = True
+            try:
+                self._obstacle = self._receive(_START_SECONDS)
+            except (EOFError, OSError):
+                self._obstacle = "its process crashed or stalled while starting"
+        return self._obstacle
+
+    def measure(self, case: Case, timeout: float) -> Measurement:
+        if self.obstacle():
+            return Timing("failed", note=self._obstacle), []
+        try:
+            self._pipe.send(case)
+            measurement, healthy = self._receive(timeout)
+        except TimeoutError:
+            measurement, healthy = (Timing("timeout", note=f"over {timeout:g} s"), []), False
+        except (EOFError, OSError):
+            self._process.join(1)
+            note = f"its process ended with code {self._process.exitcode}"
+            measurement, healthy = (Timing("failed", note=note), []), False
+        if not healthy:
+            self.close()
+            self._start()
+            self.obstacle()  # Loading a library must not overlap another contender's timing.
+        return measurement
+
+    def _receive(self, timeout: float) -> Any:
+        if not self._pipe.poll(timeout):
+            raise TimeoutError
+        return self._pipe.recv()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._pipe.close()
+
+
+def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
+    """Time one contender on one case, in this process. The first call includes preparation."""
+    contender = suite.contenders[name]
+    operands = suite.operands(case, device)
+    contender.screen(case, operands)
+    device.wait()
+    device.start_peak()
+    start = time.perf_counter()
+    prepared = contender.prepare(case, operands, device)
+    try:
+        wait = prepared.wait or device.wait
+        result = prepared.call()
+        wait(result)
+        first = warm = time.perf_counter() - start
+        peak = (prepared.peak_bytes or device.peak_bytes)()
+        if name != REFERENCE:
+            # What is checked is a warm call, which may take another route than the first.
+            known_first = None if contender.warms_up else first
+            if contender.warms_up:
+                del result
+            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds, known_first)
+            if contender.warms_up:
+                wait(result := prepared.call())
+        summaries = [checking.summarise(array, device) for array in prepared.outputs(result)]
+    finally:
+        prepared.close()
+    return Timing("unchecked", first, warm, peak), summaries
+
+
+def _serve(pipe: Any, suite_name: str, name: str, device_name: str, options: Any) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
+    if name != OURS:
+        warnings.simplefilter("ignore")
+    suite = load_suite(suite_name)
+    os.environ.update(suite.contenders[name].environment)
+    try:
+        for module in suite.contenders[name].modules:
+            importlib.import_module(module)
+        device = Gpu() if device_name == "cuda" else Device()
+    except Exception as error:
+        pipe.send(_describe(error))
+        return
+    scope = settings.options(**options) if options else contextlib.nullcontext()
+    with scope, contextlib.suppress(EOFError, ConnectionError):
+        _attempt(suite, name, suite.warm_up, device)
+        gc.freeze()  # Later collections need not walk through the libraries' objects.
+        pipe.send("")
+        while True:
+            pipe.send(_attempt(suite, name, pipe.recv(), device))
+
+
+def _attempt(suite: Suite, name: str, case: Case, device: Device) -> tuple[Measurement, bool]:
+    """A measurement or the reason for none, and whether this process can go on."""
+    try:
+        measurement = measure(suite, name, case, device)
+    except SkipError as reason:
+        measurement = Timing("skipped", note=str(reason)), []
+    except Exception as error:
+        measurement = Timing("failed", note=_describe(error)), []
+    try:
+        gc.collect()
+        device.wait()
+        device.release()
+        if device.name == "cuda" and "torch" in sys.modules:
+            sys.modules["torch"].cuda.empty_cache()
+    except RuntimeError:
+        return measurement, False  # A CUDA fault lasts as long as its process.
+    return measurement, True
+
+
+def _describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {one_line(error)}"[:300]
