@@ -1,0 +1,35 @@
+"""Limits on the BLAS library's threads, for calls that may overlap in time."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from typing import Any
+
+from tensoralg.caching import memoize
+
+_lock = threading.Lock()
+_limits: list[int] = []
+_restorer = contextlib.ExitStack()
+
+
+@contextlib.contextmanager
+def limited_blas(threads: int) -> Iterator[None]:
+    """The pool belongs to the process: it keeps the lowest limit until the last call is done."""
+    with _lock:
+        if not _limits or threads < min(_limits):
+            _restorer.enter_context(blas_libraries().limit(limits=threads))
+        _limits.append(threads)
+    try:
+        yield
+    finally:
+        with _lock:
+            _limits.remove(threads)
+            if not _limits:
+                _restorer.close()
+
+
+@memoize(1)
+def blas_libraries() -> Any:
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController().select(user_api="blas")

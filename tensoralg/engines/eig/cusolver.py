@@ -1,0 +1,101 @@
+"""Large matrices on the GPU, one at a time through cuSOLVER's xgeev."""
+
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from tensoralg.engines.eig.launch import require_memory
+from tensoralg.engines.eig.outcome import Outcome, Status, blank_outcome
+
+# Values of cudaDataType.
+_DATA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
+
+
+def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
+    import cupy
+    import cupyx
+    from nvmath.bindings import cusolver, cusolverDn
+
+    count, n, _ = stack.shape
+    outcome = blank_outcome(cupy, stack, wants_vectors)
+    largest = _largest_parts(stack)
+    if not np.isfinite(largest).all():
+        outcome.statuses[~np.isfinite(largest)] = Status.NOT_FINITE
+        return outcome
+    factors = _range_factors(largest)
+
+    # xgeev reads columns and overwrites them, so each matrix is copied into this one.
+    matrix = cupy.empty((n, n), stack.dtype, order="F")
+    packed = cupy.empty_like(matrix) if wants_vectors else matrix
+    infos = cupy.zeros(count, np.int32)
+    data_type = _DATA_TYPES[stack.dtype.char]
+    job = cusolver.EigMode.VECTOR if wants_vectors else cusolver.EigMode.NOVECTOR
+    with _session() as session:
+
+        def operands(index: int) -> tuple[int, ...]:
+            values = (_DATA_TYPES[outcome.values.dtype.char], outcome.values[index].data.ptr)
+            source, vectors = ((data_type, array.data.ptr, n) for array in (matrix, packed))
+            jobs = (cusolver.EigMode.NOVECTOR, job)
+            return (*session, *jobs, n, *source, *values, *vectors, *vectors, data_type)
+
+        device_bytes, host_bytes = cusolverDn.xgeev_buffer_size(*operands(0))
+        require_memory(device_bytes + (1 + wants_vectors) * matrix.nbytes, memory_limit, n)
+        on_device = cupy.empty(device_bytes, np.uint8)
+        on_host = cupyx.empty_pinned(host_bytes, np.uint8)
+        workspace = (on_device.data.ptr, device_bytes, on_host.ctypes.data, host_bytes)
+        for index in range(count):
+            cupy.multiply(stack[index], factors[index], out=matrix)
+            cusolverDn.xgeev(*operands(index), *workspace, infos[index].data.ptr)
+            if outcome.vectors is not None:
+                _unpack(packed, outcome.values[index], outcome.vectors[index])
+            if factors[index] != 1:
+                outcome.values[index] *= 1 / factors[index]
+        # This also waits until the workspace is no longer in use.
+        outcome.statuses[infos.get() != 0] = Status.NOT_CONVERGED
+    return outcome
+
+
+@contextlib.contextmanager
+def _session() -> Iterator[tuple[int, int]]:
+    """A handle on the current stream, and parameters. CuPy keeps a handle for each thread."""
+    import cupy
+    from nvmath.bindings import cusolverDn
+
+    handle = cupy.cuda.Device().cusolver_handle
+    cusolverDn.set_stream(handle, cupy.cuda.get_current_stream().ptr)
+    parameters = cusolverDn.create_params()
+    try:
+        yield handle, parameters
+    finally:
+        cusolverDn.destroy_params(parameters)
+
+
+def _largest_parts(stack: Any) -> np.ndarray:
+    """The largest real or imaginary part of each matrix. A NaN carries through."""
+    parts = (stack.real, stack.imag) if stack.dtype.kind == "c" else (stack,)
+    extremes = [end(axis=(1, 2)) for part in parts for end in (part.min, part.max)]
+    return np.abs([extreme.get() for extreme in extremes]).max(axis=0)
+
+
+def _range_factors(largest: np.ndarray) -> np.ndarray:
+    """Powers of two that bring each matrix to where products of its entries are normal numbers."""
+    precision = np.finfo(largest.dtype)
+    limit = -precision.minexp // 2 - precision.nmant
+    exponents = np.frexp(largest)[1]
+    return np.ldexp(np.ones_like(largest), np.clip(exponents, -limit, limit) - exponents)
+
+
+def _unpack(packed: Any, values: Any, vectors: Any) -> None:
+    """A real matrix's conjugate pair of vectors comes as a real and an imaginary column."""
+    import cupy
+
+    if packed.dtype.kind == "c":
+        vectors[...] = packed
+        return
+    starts_pair, ends_pair = values.imag > 0, values.imag < 0
+    columns = cupy.arange(len(values))
+    vectors.real = packed[:, columns - ends_pair]
+    vectors.imag = packed[:, columns + starts_pair]
+    vectors.imag *= cupy.sign(values.imag)

@@ -1,0 +1,77 @@
+"""How the batched kernel is launched for a stack. Nothing here touches an array or a device."""
+
+import dataclasses
+
+import numpy as np
+
+WARP = 32
+LARGEST_FOR_KERNEL = 512
+_LARGEST_BLOCK = 256  # The kernel's launch bound.
+_LINES = 3  # Scratch, scales and origins, of n entries each.
+_LARGEST_FOR_ONE_THREAD = 6
+_FAR_BYTES = 2**30
+
+
+@dataclasses.dataclass(frozen=True)
+class DeviceLimits:
+    multiprocessors: int
+    shared_bytes: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Launch:
+    """A team's working matrices are `near`, in shared memory, or `far`, in device memory."""
+
+    teams_per_block: int
+    threads: int
+    blocks: int
+    pitch: int
+    near_matrices: int
+    shared_bytes: int
+    far_bytes: int
+
+
+def plan_launch(
+    count: int,
+    n: int,
+    dtype: np.dtype,
+    wants_vectors: bool,
+    limits: DeviceLimits,
+    memory_limit: int | None = None,
+) -> Launch:
+    teams = WARP if n <= _LARGEST_FOR_ONE_THREAD else 1
+    threads = min(-(-n // WARP) * WARP, _LARGEST_BLOCK)
+    # An odd pitch spreads a column over all banks of shared memory.
+    pitch = n | 1 if teams == 1 else n
+    line_bytes = n * teams * np.promote_types(dtype, np.float64).itemsize
+    matrix_bytes = pitch * line_bytes
+    matrices = 3 if wants_vectors else 1
+    near = min(matrices, (limits.shared_bytes - _LINES * line_bytes) // matrix_bytes)
+
+    blocks = min(-(-count // teams), 2**31 - 1)
+    far_per_block = (matrices - near) * matrix_bytes
+    if far_per_block:
+        allowed = _FAR_BYTES if memory_limit is None else min(memory_limit, _FAR_BYTES)
+        require_memory(far_per_block, memory_limit, n)
+        blocks = min(blocks, max(1, allowed // far_per_block))
+    return Launch(
+        teams_per_block=teams,
+        threads=threads,
+        blocks=blocks,
+        pitch=pitch,
+        near_matrices=near,
+        shared_bytes=_LINES * line_bytes + near * matrix_bytes,
+        far_bytes=blocks * far_per_block,
+    )
+
+
+def require_memory(needed: int, memory_limit: int | None, n: int) -> None:
+    if memory_limit is not None and needed > memory_limit:
+        raise MemoryError(
+            f"one {n}x{n} matrix needs {needed:,} bytes of workspace, "
+            f"but memory_limit is {memory_limit:,}"
+        )
+
+
+def kernel_is_faster(count: int, n: int) -> bool:
+    return n <= 128 or (n <= LARGEST_FOR_KERNEL and count >= (n / 128) ** 2)

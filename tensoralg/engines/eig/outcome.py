@@ -1,0 +1,32 @@
+"""What every route returns for a stack."""
+
+import dataclasses
+import enum
+from typing import Any
+
+import numpy as np
+
+
+class Status(enum.IntEnum):
+    SOLVED = 0
+    NOT_FINITE = 1
+    NOT_CONVERGED = 2
+
+
+@dataclasses.dataclass(frozen=True)
+class Outcome:
+    """Results lie on the stack's device, and mean nothing unless every status is ``SOLVED``."""
+
+    values: Any
+    vectors: Any | None
+    statuses: np.ndarray
+
+
+def blank_outcome(xp: Any, stack: Any, wants_vectors: bool) -> Outcome:
+    """Room in the array library `xp` for the results of a stack of shape (count, n, n)."""
+    dtype = np.promote_types(stack.dtype, np.complex64)
+    return Outcome(
+        xp.empty(stack.shape[:2], dtype),
+        xp.empty(stack.shape, dtype) if wants_vectors else None,
+        np.zeros(len(stack), np.int8),
+    )
