@@ -1,7 +1,7 @@
 """Networks, paths, and the modes that each step of a path leaves."""
 
 import bisect
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 Path = tuple[tuple[int, int], ...]
@@ -66,6 +66,31 @@ def renumbered(
     )
     kept = tuple(sorted(numbers[mode] for mode in output))
     return Network(terms, kept, tuple([extents[mode] for mode in numbers]))
+
+
+def without_private_modes(network: Network) -> Network:
+    """Drop the modes that one operand has and the output lacks. No path can do better on them."""
+    uses = Builder(network).uses
+    terms = [[mode for mode in term if uses[mode] > 1] for term in network.inputs]
+    return renumbered(terms, network.output, network.extents)
+
+
+def tree_path(children: Mapping[int, tuple[int, int]], root: int, leaves: Iterable[int]) -> Path:
+    """The path that walks a tree depth first. `leaves` are the operands' nodes, in order."""
+    numbers = {leaf: number for number, leaf in enumerate(leaves)}
+    inner, waiting = [], [root]
+    while waiting:
+        node = waiting.pop()
+        if node not in numbers:
+            inner.append(node)
+            waiting += children[node]
+    steps = []
+    for node in reversed(inner):
+        first, second = children[node]
+        left, right = numbers[first], numbers[second]
+        steps.append((left, right) if left < right else (right, left))
+        numbers[node] = len(numbers)
+    return tuple(steps)
 
 
 def step_modes(network: Network, path: Path) -> list[frozenset[int]]:
