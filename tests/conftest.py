@@ -1,0 +1,61 @@
+"""The devices that tests run on, and the settings that make a run repeatable."""
+
+import os
+import shutil
+import tempfile
+
+import hypothesis
+import numpy as np
+import pytest
+import standin
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=50,
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+GPUS = ["gpu"] if standin.has_real_gpu() else ["standin", "gpu"]
+
+
+def pytest_configure(config):
+    if "TENSORALG_CACHE_DIR" not in os.environ:
+        folder = os.environ["TENSORALG_CACHE_DIR"] = tempfile.mkdtemp(prefix="tensoralg-tests-")
+        config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
+    if not standin.has_real_gpu():
+        standin.install_modules()  # before Dask or xarray can look for the real CuPy
+
+
+def _array_module(name):
+    if name == "numpy":
+        return np
+    if name == "gpu":
+        if not standin.has_real_gpu():
+            pytest.skip("no GPU")
+        pytest.importorskip("cupy")
+    return standin.install()
+
+
+@pytest.fixture(params=["numpy", *GPUS])
+def xp(request):
+    """The array module of each device: NumPy, the stand-in for CuPy, and CuPy."""
+    return _array_module(request.param)
+
+
+@pytest.fixture(params=GPUS)
+def cupy(request):
+    """As `xp`, without the CPU."""
+    return _array_module(request.param)
+
+
+@pytest.fixture
+def standin_cupy():
+    """For tests that count the stand-in's calls or make it fail."""
+    if standin.has_real_gpu():
+        pytest.skip("the stand-in is not used beside a real GPU")
+    yield standin.install()
+    standin.pool.limit, standin.pool.fail_at = 0, None
