@@ -9,6 +9,7 @@ from tensoralg.kernels import numbers, unary
 from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.numbers import Elements, Number
 from tensoralg.kernels.values import Operand, Value, as_value
+from tensoralg.planning.operators import identity
 from tensoralg.planning.steps import Access, Formula, Step
 
 SCALAR_BYTES = 16
@@ -52,7 +53,7 @@ class Arithmetic:
         return numbers.binary(self.kernel, self.formula.reduce, left, right)
 
     def identity(self, lanes: int = 1) -> Number:
-        return numbers.identity(self.formula.reduce, self.dtype, lanes)
+        return numbers.number(identity(self.formula.reduce, self.dtype), self.dtype, lanes)
 
     def new_total(self, lanes: int = 1) -> Number:
         """Variables that hold an empty reduction."""

@@ -1,6 +1,5 @@
 """Elements of any dtype inside a kernel: how they are read, converted, combined and written."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -126,19 +125,6 @@ def convert(value: Number, dtype: np.dtype) -> Number:
         value = (value[0].to(INT64),)  # so that a narrow or unsigned target wraps
     padded = (*value, constant(0, target.times(value[0].type.lanes)))
     return tuple(part.to(target) for part in padded[: parts(dtype)])
-
-
-def identity(operation: str, dtype: np.dtype, lanes: int = 1) -> Number:
-    """The number that leaves every other unchanged under a binary operation."""
-    if operation in ("add", "mul"):
-        return number(operation == "mul", dtype, lanes)
-    lowest: float
-    highest: float
-    if dtype.kind in "iu":
-        lowest, highest = np.iinfo(dtype).min, np.iinfo(dtype).max
-    else:
-        lowest, highest = (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
-    return number(highest if operation == "min" else lowest, dtype, lanes)
 
 
 def hold(kernel: Builder, value: Number, hint: str = "value") -> Number:

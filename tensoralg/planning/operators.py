@@ -1,4 +1,8 @@
-"""The unary operators, and the kinds of number that each takes."""
+"""The operators of a step: the kinds of number that each takes, and their identities."""
+
+import math
+
+import numpy as np
 
 # These map integers to integers. The others need floating-point numbers.
 EXACT = frozenset({"conj", "neg", "abs", "square", "relu", "ceil", "floor"})
@@ -12,3 +16,14 @@ UNARY = (
     | {"asin", "acos", "atan", "asinh", "acosh", "atanh"}
     | {"sigmoid", "swish", "mish", "softplus", "softsign"}
 )
+
+
+def identity(operation: str, dtype: np.dtype) -> float:
+    """The number that leaves every other unchanged under a binary operation."""
+    if operation in ("add", "mul"):
+        return int(operation == "mul")
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).max if operation == "min" else np.iinfo(dtype).min
+    if dtype.kind == "b":
+        return operation == "min"
+    return math.inf if operation == "min" else -math.inf

@@ -69,11 +69,6 @@ class Access:
         ranked = sorted(zip(self.strides, self.modes), key=lambda pair: -abs(pair[0]))
         return tuple([mode for _, mode in ranked])
 
-    def reach(self) -> tuple[int, int]:
-        """The lowest offset of an element, and one more than the highest."""
-        spans = [(extent - 1) * stride for extent, stride in zip(self.shape, self.strides)]
-        return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + 1
-
 
 @dataclass(frozen=True, slots=True)
 class Formula:
@@ -190,6 +185,16 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
         strides.append(stride)
         stride *= extent
     return tuple(reversed(strides))
+
+
+def reach(shape: Sequence[int], strides: Sequence[int], itemsize: int = 1) -> tuple[int, int]:
+    """Where a tensor's memory starts and ends, measured from its first element.
+
+    >>> reach((2, 3), (-10, 1))
+    (-10, 3)
+    """
+    spans = [(extent - 1) * stride for extent, stride in zip(shape, strides)]
+    return sum(min(span, 0) for span in spans), sum(max(span, 0) for span in spans) + itemsize
 
 
 def contiguous_runs(

@@ -1,0 +1,87 @@
+"""Turns a request and the layouts of its arrays into a function that runs it."""
+
+from collections.abc import Sequence
+from typing import Any, cast
+
+from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
+from tensoralg.engines.cpu.executor import HostExecutor
+from tensoralg.engines.cpu.numpy_einsum import tiny_runner, view_runner
+from tensoralg.planning.expressions import bind_shapes
+from tensoralg.planning.problems import Problem, build_problem, view_layout
+from tensoralg.planning.requests import Layout, Request
+
+
+def bind(
+    request: Request, library: Library, layouts: Sequence[Layout], out: Layout | None
+) -> Runner:
+    request.check_expected(layouts)
+    view = None if out is not None else view_layout(request, layouts)
+    if view is not None:
+        return _view_runner(request, library, layouts[0], view)
+    problem = build_problem(request, layouts, out)
+    runner = _problem_runner(problem, library, layouts, out)
+    return runner if out is None else _guarding_operands(runner, problem, library, layouts, out)
+
+
+def _view_runner(request: Request, library: Library, given: Layout, wanted: Layout) -> Runner:
+    if not library.on_gpu:
+        runner = view_runner(bind_shapes(request.subscripts, [given.shape]))
+        if runner is not None:
+            return runner
+    viewer = library.viewer(given, wanted)
+    return lambda operands, out, scalars: viewer(operands[0])
+
+
+def _problem_runner(
+    problem: Problem, library: Library, layouts: Sequence[Layout], out: Layout | None
+) -> Runner:
+    if library.on_gpu:
+        from tensoralg.engines.cuda.executor import DeviceExecutor
+
+        return DeviceExecutor(problem, cast(DeviceLibrary, library), out is not None).run
+    given = [layout.dtype for layout in layouts] + [problem.step.output.dtype]
+    if problem.request.dtype is not None:
+        given.append(problem.request.dtype)
+    tiny = tiny_runner(problem.request, problem.expression, given) if out is None else None
+    return tiny or HostExecutor(problem, layouts, out).run
+
+
+def _guarding_operands(
+    runner: Runner, problem: Problem, library: Library, layouts: Sequence[Layout], out: Layout
+) -> Runner:
+    """Operands that `out` overlaps are copied first, and the call is bound again for the copies."""
+    tests = [library.overlap_test(layout, out) for layout in layouts]
+    rebound: dict[tuple[Layout, ...], Runner] = {}
+
+    def run_on_copies(operands: Sequence[Array], target: Array, scalars: tuple[Any, ...]) -> Array:
+        safe = [
+            operand
+            if not overlaps(operand, target)
+            or (
+                problem.works_in_place(position)
+                and library.address(operand) == library.address(target)
+            )
+            else library.copy(operand)
+            for position, (overlaps, operand) in enumerate(zip(tests, operands))
+        ]
+        key = tuple(map(library.layout, safe))
+        if key == tuple(layouts):
+            return runner(safe, target, scalars)
+        other = rebound.get(key)
+        if other is None:
+            rebound.clear()
+            other = rebound[key] = _problem_runner(
+                build_problem(problem.request, key, out), library, key, out
+            )
+        return other(safe, target, scalars)
+
+    def run(operands: Sequence[Array], target: Array, scalars: tuple[Any, ...]) -> Array:
+        if on_host and not target.flags.writeable:
+            raise ValueError("out is read-only")
+        for overlaps, operand in zip(tests, operands):
+            if overlaps(operand, target):
+                return run_on_copies(operands, target, scalars)
+        return runner(operands, target, scalars)
+
+    on_host = not library.on_gpu
+    return run

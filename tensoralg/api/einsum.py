@@ -1,0 +1,84 @@
+"""``einsum``."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from tensoralg import settings
+from tensoralg.api.dispatch import Recipe, dispatch
+from tensoralg.planning import subscripts
+from tensoralg.planning.paths import read_strategy
+from tensoralg.planning.requests import Request, read_casting, read_order
+
+_numpy_einsum = np.einsum  # users may put ours in its place
+
+
+def einsum(
+    *arguments: Any,
+    out: Any = None,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: str = "safe",
+    optimize: Any = True,
+    **options: Any,
+) -> Any:
+    """Evaluate an Einstein sum, as ``numpy.einsum`` does, where the operands are.
+
+    The expression is always planned. Any option of `options` may be given as a keyword.
+
+    >>> einsum("ij,jk->ik", [[1, 2], [3, 4]], [[5, 6], [7, 8]])
+    array([[19, 22],
+           [43, 50]])
+    >>> einsum([[1, 2], [3, 4]], ["row", "column"], ["row"])
+    array([3, 7])
+    """
+    if len(arguments) > 1 and type(arguments[0]) is str:
+        given, operands = arguments[0], arguments[1:]
+    else:
+        given, operands = subscripts.split_arguments(arguments)  # type: ignore[assignment]
+    if optimize is True and not options:
+        recipe: Recipe = (einsum_request, given, dtype, order, casting)
+    else:
+        if isinstance(optimize, str) and dtype is None and getattr(out, "ndim", None) == 0:
+            casting = "unsafe"  # asked to optimize, NumPy assigns a scalar result to any `out`
+        recipe = (
+            einsum_request,
+            given,
+            dtype,
+            order,
+            casting,
+            read_strategy(optimize),
+            *options.items(),
+        )
+    result = dispatch(recipe, operands, out)
+    if result is not NotImplemented:
+        return result
+    keywords = {
+        "out": out,
+        "dtype": dtype,
+        "order": None if order == "K" else order,
+        "casting": None if casting == "safe" else casting,
+    }
+    changed = {name: value for name, value in keywords.items() if value is not None}
+    return _numpy_einsum(*arguments, optimize=optimize, **changed)  # type: ignore[call-overload]
+
+
+def einsum_request(
+    scoped: settings.Options,
+    given: Any,
+    dtype: DTypeLike | None = None,
+    order: str | None = "K",
+    casting: str = "safe",
+    optimize: Any = True,
+    *options: tuple[str, Any],
+) -> Request:
+    return Request(
+        subscripts.read(given),
+        scoped.updated(dict(options)),
+        read_strategy(optimize),
+        None if dtype is None else np.dtype(dtype),
+        read_order(order),
+        read_casting(casting),
+        may_view=True,
+    )

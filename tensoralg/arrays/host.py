@@ -1,0 +1,47 @@
+"""NumPy arrays, and everything that NumPy can turn into one."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+
+from tensoralg.planning.requests import Layout
+
+
+class HostArrays:
+    on_gpu = False
+
+    def convert(self, value: Any) -> np.ndarray:
+        array = np.asarray(value)
+        return array if has_whole_strides(array) else array.copy(order="K")
+
+    def layout(self, array: np.ndarray) -> Layout:
+        return Layout(array.shape, array.strides, array.dtype)
+
+    def viewer(self, given: Layout, wanted: Layout) -> Callable[[np.ndarray], np.ndarray]:
+        axes = given.transpose_to(wanted)
+        if axes is not None:
+            return lambda array: array.transpose(axes)
+        squeezed = given.squeezed().transpose_to(wanted)
+        if squeezed is not None:
+            return lambda array: array.squeeze().transpose(squeezed)
+        return lambda array: as_strided(array, wanted.shape, wanted.strides).view(given.dtype)
+
+    def copy(self, array: np.ndarray) -> np.ndarray:
+        return array.copy(order="K")
+
+    def address(self, array: np.ndarray) -> int:
+        return array.ctypes.data
+
+    def overlap_test(self, first: Layout, second: Layout) -> Callable[[Any, Any], bool]:
+        return np.may_share_memory
+
+
+def has_whole_strides(array: np.ndarray) -> bool:
+    """False for the likes of one field of a packed record array."""
+    itemsize = array.itemsize or 1
+    return not any([stride % itemsize for stride in array.strides])
+
+
+HOST = HostArrays()

@@ -1,0 +1,97 @@
+"""NumPy's own loop nest: the quickest start for tiny work, and a route for every dtype."""
+
+import string
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy._core.multiarray import c_einsum  # type: ignore[attr-defined]
+
+from tensoralg.arrays.protocols import Runner
+from tensoralg.engines.cpu.routes import CALL_SECONDS, Launch
+from tensoralg.planning import dtypes
+from tensoralg.planning.expressions import Expression
+from tensoralg.planning.requests import EINSUM, Request
+from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.steps import Modes, Step
+
+_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+_MOST_OPERANDS = 31
+_TERM_SECONDS = 1.2e-9  # for each operand at each point of the nest
+_TINY_TERMS = 1500  # fewer take less time than a second call of any kind
+
+
+def tasks(router: Router, step: Step) -> Iterator[Task]:
+    if step.is_plain and _fits(len(step.inputs), len(step.extents)) and step.kind != "permute":
+        output = step.output
+        if output.dtype != step.formula.dtype:
+            output = step.dense(output.modes)
+        inner = replace(step, output=output)
+        yield router.staged(step, inner, LoopNest(inner))
+
+
+@dataclass(frozen=True)
+class LoopNest:
+    step: Step
+
+    @property
+    def seconds(self) -> float:
+        terms = self.step.points * len(self.step.inputs)
+        return 1.5 * CALL_SECONDS + terms * _TERM_SECONDS
+
+    def describe(self) -> str:
+        return "NumPy loop nest"
+
+    def launcher(self) -> Launch:
+        step = self.step
+        subscripts = _spell([x.modes for x in step.inputs], step.output.modes, step.extents)
+        dtype = step.formula.dtype
+
+        def launch(inputs: Sequence[np.ndarray], out: np.ndarray, scalars: Any) -> None:
+            c_einsum(subscripts, *inputs, out=out, dtype=dtype, casting="unsafe")
+
+        return launch
+
+
+def tiny_runner(request: Request, expression: Expression, given: list[np.dtype]) -> Runner | None:
+    """The whole of a tiny, already checked call as one loop nest, with no plan at all."""
+    points = len(expression.inputs)
+    for extent in expression.extents:
+        points = min(points * extent, _TINY_TERMS)
+    if (
+        not 0 < points < _TINY_TERMS
+        or not _fits(len(expression.inputs), len(expression.extents))
+        or request.operation != EINSUM
+        or request.options.engine != "auto"
+        or request.options.compute_dtype is not None
+        or request.strategy.steps not in (None, (tuple(range(len(expression.inputs))),))
+        or any(dtypes.is_half(dtype) or not dtype.isnative for dtype in given)
+        or (len(expression.inputs) == 1 and len(expression.output) == len(expression.extents))
+    ):
+        return None
+    # NumPy nests summed labels alphabetically, and the result's layout follows from that.
+    modes = (*expression.output, *expression.summed())
+    subscripts = _spell(expression.inputs, expression.output, modes)
+    if (request.dtype, request.order, request.casting) == (None, "K", "safe"):
+        return lambda operands, out, scalars: c_einsum(subscripts, *operands)
+    keywords = {"dtype": request.dtype, "order": request.order, "casting": request.casting}
+    return lambda operands, out, scalars: c_einsum(subscripts, *operands, **keywords)
+
+
+def view_runner(expression: Expression) -> Runner | None:
+    """A transpose or diagonal whose `base` is the operand's, as NumPy's is."""
+    if not _fits(1, len(expression.extents)):
+        return None
+    subscripts = _spell(expression.inputs, expression.output, expression.output)
+    return lambda operands, out, _: c_einsum(subscripts, operands[0])
+
+
+def _fits(operand_count: int, mode_count: int) -> bool:
+    return 0 < operand_count <= _MOST_OPERANDS and mode_count <= len(_LETTERS)
+
+
+def _spell(inputs: Iterable[Modes], output: Modes, modes: Iterable[int]) -> str:
+    letters = dict(zip(modes, _LETTERS))
+    terms = ["".join([letters[mode] for mode in term]) for term in (*inputs, output)]
+    return ",".join(terms[:-1]) + "->" + terms[-1]

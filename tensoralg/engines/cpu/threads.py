@@ -1,0 +1,50 @@
+"""How many threads a call may use, and a pool that runs them."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tensoralg.caching import memoize
+
+
+def thread_count(requested: int | None) -> int:
+    """The `threads` option, or else what the affinity and the BLAS pool's limit allow.
+
+    The BLAS pool follows ``OMP_NUM_THREADS`` and threadpoolctl, so it speaks for both.
+    """
+    if requested is not None:
+        return requested
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+    return max(1, min([cores, *[pool.num_threads for pool in _blas_pools()]]))
+
+
+def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:
+    """Run each job on a thread of its own, the first on this one, and wait for all."""
+    futures = [_pool().submit(job) for job in jobs[1:]]
+    try:
+        for job in jobs[:1]:
+            job()
+    finally:
+        errors = [future.exception() for future in futures]
+    for error in errors:
+        if error is not None:
+            raise error
+
+
+@memoize(1)
+def _blas_pools() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return ThreadpoolController().select(user_api="blas").lib_controllers
+
+
+@memoize(1)
+def _pool() -> Any:
+    from concurrent.futures import ThreadPoolExecutor
+
+    return ThreadPoolExecutor(1024, thread_name_prefix="tensoralg")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_pool.cache_clear)  # type: ignore[attr-defined]

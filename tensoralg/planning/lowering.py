@@ -1,0 +1,143 @@
+"""Chooses the path, the fused groups, the layouts and the routes that are predicted fastest."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from tensoralg.planning.orders import consumer_orders, producer_orders
+from tensoralg.planning.paths import Network, Path, candidate_paths
+from tensoralg.planning.problems import Problem
+from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.steps import Access, Modes, Step
+from tensoralg.planning.trees import Cut, Tree, network_of
+
+_LAYOUTS_KEPT = 3  # for each intermediate, until its consumer has been routed
+_LAUNCHES_WORTH_A_SEARCH = 8  # a step shorter than this many launches tries one layout
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """A step, the task that runs it, and where its inputs come from. Integers are operands."""
+
+    step: Step
+    task: Task
+    sources: tuple["Stage | int", ...]
+    seconds: float  # including the stages before it
+
+
+def lower(problem: Problem, router: Router) -> tuple[Stage, Path]:
+    """The last stage of the fastest plan, and the path that it follows."""
+    step = problem.step
+    strategy, dtype = problem.request.strategy, step.formula.dtype
+    if len(step.inputs) < 2 or not problem.request.operation.distributes:
+        return _Search(problem, router).whole(), _left_to_right(len(problem.expression.inputs))
+    network = network_of(step)
+    if dtype.kind == "O" and strategy.steps is None:
+        paths = [_left_to_right(len(step.inputs))]  # the product of objects may not commute
+    else:
+        paths = candidate_paths(network, strategy, router.rates(dtype))
+    plans = [(_Search(problem, router).along(network, path), path) for path in paths]
+    return min(plans, key=lambda plan: plan[0].seconds)
+
+
+def _left_to_right(count: int) -> Path:
+    return tuple((0 if right == 1 else count + right - 2, right) for right in range(1, count))
+
+
+class _Search:
+    """Goes up one tree, keeping for each node the fastest way to each of a few layouts."""
+
+    def __init__(self, problem: Problem, router: Router) -> None:
+        self._problem, self._router = problem, router
+        self._step = problem.step
+        self._rates = router.rates(problem.step.formula.dtype)
+        self._kept: dict[int, list[Stage | int]] = {i: [i] for i in range(len(self._step.inputs))}
+        self._refused: Step | None = None
+
+    def whole(self) -> Stage:
+        sources = tuple(range(len(self._step.inputs)))
+        return self._ranked(list(self._last_stages(sources, ())))[0]
+
+    def along(self, network: Network, path: Path) -> Stage:
+        tree = Tree(self._step, network, path, self._rates)
+        for node in range(tree.operand_count, tree.root):
+            stages = [stage for cut in tree.cuts(node) for stage in self._stages(tree, node, cut)]
+            self._kept[node] = list(self._ranked(stages))
+        stages = [
+            stage
+            for cut in tree.cuts(tree.root)
+            for sources in self._sources(cut)
+            for stage in self._last_stages(sources, cut.path)
+        ]
+        return self._ranked(stages)[0]
+
+    def _sources(self, cut: Cut) -> Iterator[tuple[Stage | int, ...]]:
+        count = _LAYOUTS_KEPT if len(cut.inputs) <= 2 else 1
+        return itertools.product(*[self._kept[node][:count] for node in cut.inputs])
+
+    def _stages(self, tree: Tree, node: int, cut: Cut) -> Iterator[Stage]:
+        step = self._step
+        is_long = tree.seconds(node) > _LAUNCHES_WORTH_A_SEARCH * self._rates.step_seconds
+        for sources in self._sources(cut):
+            inputs = tuple(map(self._access, sources))
+            orders = producer_orders(inputs, tree.modes[node])
+            if is_long:
+                orders += self._consumer_orders(tree, node, orders[0])
+            for order in dict.fromkeys(orders if is_long else orders[:1]):
+                inner = Step(inputs, step.dense(order), step.formula.unfinished(), cut.path)
+                yield from self._routed(inner, sources)
+
+    def _consumer_orders(self, tree: Tree, node: int, order: Modes) -> list[Modes]:
+        parent = tree.parents[node]
+        (sibling,) = (child for child in tree.children[parent] if child != node)
+        if sibling in self._kept:
+            partner = self._access(self._kept[sibling][0]).memory_order()
+        else:
+            partner = tuple(mode for mode in order if mode in tree.modes[sibling])
+        return consumer_orders(order, partner, tree.modes[parent])
+
+    def _last_stages(self, sources: tuple[Stage | int, ...], path: Path) -> Iterator[Stage]:
+        step = self._step
+        inputs = tuple(map(self._access, sources))
+        outputs = [step.output]
+        if self._problem.free_layout:
+            orders = producer_orders(inputs, frozenset(step.output.modes))
+            outputs += [step.dense(order, step.output.dtype) for order in orders]
+        for output in dict.fromkeys(outputs):
+            yield from self._routed(replace(step, inputs=inputs, output=output, path=path), sources)
+
+    def _access(self, source: Stage | int) -> Access:
+        return source.step.output if isinstance(source, Stage) else self._step.inputs[source]
+
+    def _routed(self, step: Step, sources: tuple[Stage | int, ...]) -> Iterator[Stage]:
+        task = self._router.fastest(step)
+        if task is None:
+            self._refused = self._refused or step
+        else:
+            before = sum([source.seconds for source in sources if isinstance(source, Stage)])
+            yield Stage(step, task, sources, before + task.seconds)
+
+    def _ranked(self, stages: list[Stage]) -> list[Stage]:
+        """The fastest stage for each layout, unless a copy of the very fastest would beat it."""
+        refused, self._refused = self._refused, None
+        if not stages:
+            assert refused is not None
+            raise self._refusal(refused)
+        by_layout: dict[Modes, Stage] = {}
+        for stage in sorted(stages, key=lambda stage: stage.seconds):
+            by_layout.setdefault(stage.step.output.modes, stage)
+        ranked = list(by_layout.values())[:_LAYOUTS_KEPT]
+        copy = 2 * ranked[0].step.output.size / self._rates.elements_per_second
+        return [stage for stage in ranked if stage.seconds <= ranked[0].seconds + 2 * copy]
+
+    def _refusal(self, step: Step) -> Exception:
+        subscripts = self._problem.expression.spell(
+            [x.modes for x in step.inputs], step.output.modes
+        )
+        names = ", ".join(dict.fromkeys(str(tensor.dtype) for tensor in step.tensors))
+        engine = self._router.options.engine
+        if engine == "auto":
+            return TypeError(f"this device cannot run the step {subscripts} on {names}")
+        return ValueError(
+            f"engine {engine!r} cannot run the {step.kind} step {subscripts} on {names}"
+        )

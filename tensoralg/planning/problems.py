@@ -1,0 +1,164 @@
+"""Checks a request against the layouts of its arrays, and states it as one large step."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tensoralg.planning import dtypes
+from tensoralg.planning.expressions import Expression, bind_shapes
+from tensoralg.planning.requests import Layout, Request
+from tensoralg.planning.result_order import numpy_order
+from tensoralg.planning.steps import Access, Formula, Modes, Step
+
+# Under order="K", a result with fewer elements than this always has NumPy's layout.
+SMALL_RESULT = 2**15
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A checked call. `step` has an input for each operand, or none if an extent is zero."""
+
+    request: Request
+    expression: Expression
+    step: Step
+    free_layout: bool  # whether the planner may reorder the result's modes in memory
+
+    @property
+    def is_empty(self) -> bool:
+        return 0 in self.step.output.shape
+
+    def works_in_place(self, position: int) -> bool:
+        """Whether an operand may share its address with `out`: one pass reads, then writes."""
+        step = self.step
+        if step.summed or not step.inputs or self.request.options.engine in ("blas", "cutensor"):
+            return False
+        operand = step.inputs[position]
+        return (
+            (len(step.inputs) <= 2 or not self.request.operation.distributes)
+            and operand.dtype == step.output.dtype
+            and all(operand.stride(mode) == step.output.stride(mode) for mode in step.extents)
+        )
+
+
+def view_layout(request: Request, layouts: Sequence[Layout]) -> Layout | None:
+    """The layout of the view that answers this call, if there is one."""
+    if not request.may_view or len(layouts) != 1:
+        return None
+    expression = bind_shapes(request.subscripts, [layouts[0].shape])
+    if len(expression.output) < len(expression.extents):
+        return None
+    strides = dict.fromkeys(expression.output, 0)
+    for mode, stride in zip(expression.inputs[0], layouts[0].strides):
+        strides[mode] += stride
+    return Layout(expression.shape, tuple(strides.values()), layouts[0].dtype)
+
+
+def build_problem(request: Request, layouts: Sequence[Layout], out: Layout | None) -> Problem:
+    shapes = [layout.shape for layout in layouts]
+    expression = bind_shapes(request.subscripts, shapes, None if out is None else out.shape)
+    dtype = _working_dtype(request, layouts, out)
+    operation = request.operation
+    formula = Formula(
+        _compute_dtype(request, dtype),
+        operation.combine,
+        operation.reduce,
+        operation.alpha,
+        operation.post,
+    )
+    inputs = [_access(modes, layout) for modes, layout in zip(expression.inputs, layouts)]
+    free_layout = False
+    if out is None:
+        extents = dict(enumerate(expression.extents))
+        natural = tuple([mode for mode in expression.output if extents[mode] != 1])
+        order = [m for m in numpy_order(expression, inputs, request.order) if extents[m] != 1]
+        output = Access.dense(order, extents, dtype)
+        free_layout = (
+            request.order == "K"
+            and output.size >= SMALL_RESULT
+            and output.modes not in (natural, natural[::-1])
+        )
+    else:
+        output = _out_access(expression.output, out)
+        if operation.beta is not None:
+            output = replace(output, unary=operation.out_unary, scale=operation.beta)
+
+    if 0 in expression.extents:
+        return Problem(request, expression, Step((), output, formula), False)
+    inputs = _without_broadcasts(inputs, output)
+    for position, name in enumerate(operation.unary):
+        inputs[position] = replace(inputs[position], unary=name)
+    for position, scale in enumerate(operation.scales):
+        inputs[position] = replace(inputs[position], scale=scale)
+    return Problem(request, expression, Step(tuple(inputs), output, formula), free_layout)
+
+
+def _working_dtype(request: Request, layouts: Sequence[Layout], out: Layout | None) -> np.dtype:
+    """NumPy's rule: `out` counts as an operand, and must be castable both ways."""
+    owners = {layout.dtype: f"operand {position}" for position, layout in enumerate(layouts)}
+    if out is not None:
+        owners.setdefault(out.dtype, "out")
+    dtype = np.result_type(*owners) if request.dtype is None else request.dtype
+    if not (dtypes.is_number(dtype) or dtype.kind == "O"):
+        raise TypeError(f"einsum needs numbers, but the operands' common dtype is {dtype}")
+    casts = [(owner, given, dtype) for given, owner in owners.items()]
+    if out is not None:
+        casts.append(("the result", dtype, out.dtype))
+    for owner, source, target in casts:
+        if source != target and not np.can_cast(source, target, request.casting):  # type: ignore[arg-type]
+            raise TypeError(
+                f"cannot cast {owner} from {source} to {target} under casting={request.casting!r}"
+            )
+    return dtype
+
+
+def _compute_dtype(request: Request, dtype: np.dtype) -> np.dtype:
+    chosen = request.options.compute_dtype
+    if chosen is None:
+        return dtypes.compute_dtype(dtype)
+    chosen = dtypes.compute_dtype(chosen)
+    if dtype.kind == "c" and chosen.kind == "f":
+        chosen = np.promote_types(chosen, np.complex64)
+    if not dtypes.is_number(chosen) or not np.can_cast(dtype, chosen, "same_kind"):
+        raise TypeError(f"compute_dtype {chosen} cannot hold values of the result's {dtype}")
+    return chosen
+
+
+def _access(modes: Modes, layout: Layout) -> Access:
+    """A repeated label walks the diagonal, so its strides add up."""
+    extents: dict[int, int] = {}
+    strides: dict[int, int] = {}
+    for mode, extent, stride in zip(modes, layout.shape, layout.strides):
+        if extent != 1:
+            extents[mode] = extent
+            strides[mode] = strides.get(mode, 0) + stride // (layout.dtype.itemsize or 1)
+    return Access(tuple(extents), tuple(extents.values()), tuple(strides.values()), layout.dtype)
+
+
+def _out_access(modes: Modes, layout: Layout) -> Access:
+    output = _access(modes, layout)
+    if 0 in output.strides and 0 not in output.shape:
+        raise ValueError("out has a stride of zero, so several results would share one element")
+    return _over(output, output.memory_order())
+
+
+def _over(tensor: Access, modes: Modes) -> Access:
+    shape = tuple([tensor.shape[tensor.modes.index(mode)] for mode in modes])
+    return Access(modes, shape, tuple(map(tensor.stride, modes)), tensor.dtype)
+
+
+def _without_broadcasts(inputs: list[Access], output: Access) -> list[Access]:
+    """Drop modes of stride zero, but keep every mode in at least one input."""
+    present = {mode for x in inputs for mode, stride in zip(x.modes, x.strides) if stride}
+    for position, tensor in enumerate(inputs):
+        if 0 in tensor.strides:
+            modes = tuple(m for m in tensor.modes if tensor.stride(m) or m not in present)
+            inputs[position] = _over(tensor, modes)
+            present.update(modes)
+    for mode, extent in zip(output.modes, output.shape):
+        if mode not in present:  # only `out` is longer than 1 along it
+            first = inputs[0]
+            inputs[0] = Access(
+                (*first.modes, mode), (*first.shape, extent), (*first.strides, 0), first.dtype
+            )
+    return inputs

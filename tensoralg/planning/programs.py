@@ -1,0 +1,145 @@
+"""A plan as a list of instructions, and the place of each intermediate in one block of memory."""
+
+import bisect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from tensoralg.planning.lowering import Stage, lower
+from tensoralg.planning.paths import Path
+from tensoralg.planning.problems import Problem
+from tensoralg.planning.routing import Route, Router, Task
+from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Step, flops
+
+
+@dataclass(frozen=True)
+class Instruction:
+    """Slots hold the operands, and after them the result of each instruction in turn."""
+
+    step: Step
+    route: Route
+    sources: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Program:
+    """Each intermediate is dense and is read once. The last instruction writes the result."""
+
+    problem: Problem
+    path: Path
+    instructions: tuple[Instruction, ...]
+
+    @property
+    def operand_count(self) -> int:
+        return len(self.problem.expression.inputs)
+
+    @property
+    def output(self) -> Access:
+        return self.instructions[-1].step.output if self.instructions else self.problem.step.output
+
+    @property
+    def seconds(self) -> float:
+        return sum(instruction.route.seconds for instruction in self.instructions)
+
+    @property
+    def flops(self) -> int:
+        return sum(flops(instruction.step) for instruction in self.instructions)
+
+    @cached_property
+    def peak_bytes(self) -> int:
+        """The memory that the intermediates need."""
+        return place(self.lifetimes(range(len(self.instructions))))[1]
+
+    def lifetimes(self, times: Sequence[int]) -> list["Lifetime"]:
+        """Those of the intermediates, if instruction `i` runs at `times[i]`."""
+        readers = {
+            slot - self.operand_count: time
+            for instruction, time in zip(self.instructions, times)
+            for slot in instruction.sources
+        }
+        return [
+            Lifetime(instruction.step.output.nbytes, times[number], readers[number])
+            for number, instruction in enumerate(self.instructions[:-1])
+        ]
+
+    def result_axes(self) -> tuple[tuple[int, ...], tuple[int, ...]]:
+        """A C-ordered shape for a new result, and the transpose that gives the caller's axes."""
+        expression = self.problem.expression
+        modes = list(self.output.modes)
+        for position, mode in enumerate(expression.output):
+            if expression.extents[mode] == 1:
+                modes.insert(position, mode)
+        shape = tuple([expression.extents[mode] for mode in modes])
+        return shape, tuple([modes.index(mode) for mode in expression.output])
+
+
+def make_program(
+    problem: Problem, router: Router, choose: Callable[[Stage], Task] = lambda stage: stage.task
+) -> Program:
+    """Plan a problem. `choose` may give a stage another task than the predicted fastest."""
+    if problem.is_empty:
+        return Program(problem, (), ())
+    last, path = lower(problem, router)
+    operand_count = len(problem.expression.inputs)
+    instructions: list[Instruction] = []
+
+    def append(task: Task, slots: Sequence[int]) -> int:
+        sources = [append(x, slots) if isinstance(x, Task) else slots[x] for x in task.sources]
+        instructions.append(Instruction(task.step, task.route, tuple(sources)))
+        return operand_count + len(instructions) - 1
+
+    results: dict[Stage, int] = {}
+    for stage in _depth_first(last):
+        slots = [results[x] if isinstance(x, Stage) else x for x in stage.sources]
+        results[stage] = append(choose(stage), slots)
+    return Program(problem, path, tuple(instructions))
+
+
+def _depth_first(last: Stage) -> list[Stage]:
+    """Sources before their reader, and among them the one that needs the most room first."""
+
+    def walk(rank: Callable[[Stage], int]) -> list[Stage]:
+        order, pending = [], [last]
+        while pending:
+            order.append(pending.pop())
+            pending += sorted((x for x in order[-1].sources if isinstance(x, Stage)), key=rank)
+        return order[::-1]
+
+    peaks: dict[Stage, int] = {}
+    for stage in walk(lambda _: 0):
+        before = [x for x in stage.sources if isinstance(x, Stage)]
+        own = sum(x.step.output.nbytes for x in (stage, *before))
+        peaks[stage] = max([own, *[peaks[x] for x in before]])
+    return walk(lambda stage: stage.step.output.nbytes - peaks[stage])
+
+
+@dataclass(frozen=True, slots=True)
+class Lifetime:
+    nbytes: int
+    first: int
+    last: int
+
+
+def place(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
+    """Aligned offsets at which buffers alive together do not overlap, and the total size."""
+    offsets = [0] * len(lifetimes)
+    taken: dict[int, list[tuple[int, int]]] = {}
+    total = 0
+    for number in sorted(range(len(lifetimes)), key=lambda number: -lifetimes[number].nbytes):
+        lifetime = lifetimes[number]
+        size = -(-lifetime.nbytes // FULL_ALIGNMENT) * FULL_ALIGNMENT
+        periods = [taken.setdefault(time, []) for time in range(lifetime.first, lifetime.last + 1)]
+        offsets[number] = start = _first_gap((span for spans in periods for span in spans), size)
+        for spans in periods:
+            bisect.insort(spans, (start, start + size))
+        total = max(total, start + size)
+    return offsets, total
+
+
+def _first_gap(spans: Iterable[tuple[int, int]], size: int) -> int:
+    start = 0
+    for low, high in sorted(set(spans)):
+        if start + size <= low:
+            break
+        start = max(start, high)
+    return start

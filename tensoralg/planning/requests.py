@@ -1,0 +1,120 @@
+"""What a caller asks for, apart from the arrays, and what the planner may know of an array."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from tensoralg.planning.paths import Strategy
+from tensoralg.planning.steps import reach
+from tensoralg.planning.subscripts import Subscripts
+from tensoralg.settings import DEFAULTS, Options
+
+_CASTINGS = ("no", "equiv", "safe", "same_kind", "unsafe")
+
+
+@dataclass(frozen=True, slots=True)
+class Layout:
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes, each a multiple of the item size
+    dtype: np.dtype
+
+    def squeezed(self) -> "Layout":
+        axes = [axis for axis in zip(self.shape, self.strides) if axis[0] != 1]
+        return Layout(tuple([n for n, _ in axes]), tuple([s for _, s in axes]), self.dtype)
+
+    def transpose_to(self, other: "Layout") -> tuple[int, ...] | None:
+        """The axes of the transpose that has the other layout, if there is one."""
+        own: list[Any] = list(zip(self.shape, self.strides))
+        axes = []
+        for axis in zip(other.shape, other.strides):
+            if axis not in own:
+                return None
+            axes.append(own.index(axis))
+            own[axes[-1]] = None
+        return tuple(axes) if len(axes) == len(own) else None
+
+    def overlapping_distances(self, other: "Layout") -> tuple[int, int]:
+        """Two arrays' address ranges meet if this address less the other's is strictly between."""
+        if 0 in self.shape or 0 in other.shape:
+            return 0, 0
+        (own_low, own_high), (low, high) = (
+            reach(x.shape, x.strides, x.dtype.itemsize) for x in (self, other)
+        )
+        return low - own_high, high - own_low
+
+
+@dataclass(frozen=True)
+class Operation:
+    """The formula in ``steps.py``, with scalars as positions. The default is a bare einsum.
+
+    `unary` and `scales` have an item for each operand, or are empty. `distributes` says that the
+    reduction may be moved inside the combination, which is what contracting along a path does.
+    Without it, the whole expression is one step.
+    """
+
+    combine: str = "mul"
+    reduce: str = "add"
+    unary: tuple[str | None, ...] = ()
+    scales: tuple[int | None, ...] = ()
+    alpha: int | None = None
+    beta: int | None = None
+    out_unary: str | None = None
+    post: str | None = None
+    distributes: bool = True
+
+
+EINSUM = Operation()
+
+
+@dataclass(frozen=True)
+class Request:
+    subscripts: Subscripts
+    options: Options = DEFAULTS
+    strategy: Strategy = field(default_factory=Strategy)
+    dtype: np.dtype | None = None
+    order: str = "K"
+    casting: str = "safe"
+    operation: Operation = EINSUM
+    may_view: bool = False  # whether a transpose or diagonal is returned without a copy
+    expects: tuple[tuple[tuple[int, ...], np.dtype], ...] | None = (
+        None  # a plan's shapes and dtypes
+    )
+
+    def check_expected(self, layouts: Sequence[Layout]) -> None:
+        if self.expects is None:
+            return
+        if len(layouts) != len(self.expects):
+            raise TypeError(
+                f"the plan has {len(self.expects)} operands, constants included, but got {len(layouts)}"
+            )
+        for position, (layout, (shape, dtype)) in enumerate(zip(layouts, self.expects)):
+            if layout.shape != shape:
+                raise ValueError(
+                    f"operand {position} has shape {layout.shape}, but {shape} was planned"
+                )
+            if layout.dtype != dtype:
+                raise TypeError(
+                    f"operand {position} has dtype {layout.dtype}, but {dtype} was planned"
+                )
+
+
+def read_order(order: Any) -> str:
+    text = "K" if order is None else _text("order", order).upper()
+    if text not in ("C", "F", "A", "K"):
+        raise ValueError(f"order must be one of 'C', 'F', 'A' or 'K': {order!r}")
+    return text
+
+
+def read_casting(casting: Any) -> str:
+    text = _text("casting", casting)
+    if text not in _CASTINGS:
+        raise ValueError(f"casting must be one of {', '.join(map(repr, _CASTINGS))}: {casting!r}")
+    return text
+
+
+def _text(name: str, value: Any) -> str:
+    if not isinstance(value, str | bytes):
+        raise TypeError(f"{name} must be a string, not {type(value).__name__}")
+    return value.decode() if isinstance(value, bytes) else value

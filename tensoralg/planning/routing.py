@@ -1,0 +1,96 @@
+"""What the planner asks of an engine: ways to run a step, each with a predicted time."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol, Union
+
+import numpy as np
+
+from tensoralg.planning.paths import Rates
+from tensoralg.planning.steps import Step
+from tensoralg.settings import Options
+
+
+class Route(Protocol):
+    """One call of a library or kernel. Each engine adds a method that makes it runnable."""
+
+    @property
+    def seconds(self) -> float:
+        """The predicted time."""
+
+    def describe(self) -> str: ...
+
+
+Source = Union["Task", int]
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """A route with the tasks that stage its inputs. An integer source is an input as given."""
+
+    step: Step
+    route: Route
+    sources: tuple[Source, ...]
+
+    @staticmethod
+    def direct(step: Step, route: Route) -> "Task":
+        return Task(step, route, tuple(range(len(step.inputs))))
+
+    @property
+    def seconds(self) -> float:
+        return self.route.seconds + sum([x.seconds for x in self.sources if isinstance(x, Task)])
+
+    def describe(self) -> str:
+        staging = [source.describe() for source in self.sources if isinstance(source, Task)]
+        return " + ".join([*staging, self.route.describe()])
+
+    def reading(self, sources: Sequence[Source]) -> "Task":
+        """This task with input `i` taken from `sources[i]`."""
+        replaced = [x.reading(sources) if isinstance(x, Task) else sources[x] for x in self.sources]
+        return Task(self.step, self.route, tuple(replaced))
+
+
+class Router(ABC):
+    """Offers one device's routes. It lives for the making of one plan."""
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+        self._fastest: dict[tuple[Step, str], Task | None] = {}
+
+    @abstractmethod
+    def rates(self, dtype: np.dtype) -> Rates:
+        """Round figures for the path search, which does not know about layouts."""
+
+    @abstractmethod
+    def tasks(self, step: Step, engine: str) -> Iterable[Task]:
+        """The ways in which `engine` can run a step. "auto" runs all of at most two inputs."""
+
+    def fastest(self, step: Step, engine: str | None = None) -> Task | None:
+        key = (step, engine or self.options.engine)
+        task = self._fastest.get(key)
+        if task is None:
+            task = min(self.tasks(*key), key=lambda task: task.seconds, default=None)
+            self._fastest[key] = task
+        return task
+
+    def helper(self, step: Step) -> Task:
+        """A copy or final sum for another route, on the chosen engine if that can do it."""
+        task = self.fastest(step) or self.fastest(step, "auto")
+        if task is None:
+            raise TypeError(f"this device has no route for {step.inputs[0].dtype} data")
+        return task
+
+    def staged(self, step: Step, inner: Step, route: Route) -> Task:
+        """Run `step` on a route that only takes `inner`, copying each tensor that differs."""
+        sources: list[Source] = []
+        for position, (given, wanted) in enumerate(zip(step.inputs, inner.inputs)):
+            if given == wanted:
+                sources.append(position)
+            else:
+                copy = Step((given,), wanted, step.formula.unfinished())
+                sources.append(self.helper(copy).reading([position]))
+        task = Task(inner, route, tuple(sources))
+        if inner.output == step.output and inner.formula == step.formula:
+            return task
+        return self.helper(Step((inner.output,), step.output, step.formula)).reading([task])
