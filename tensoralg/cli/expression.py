@@ -13,7 +13,7 @@ from tensoralg.cli.terminal import UsageError, one_line
 
 Shape = tuple[int, ...]
 
-_SIZE = r"\d[\d_]*"
+_SIZE = r"\d[\d_]{0,30}"
 _NAMED_SIZE = rf"([^\s,;=]+)\s*=\s*({_SIZE})"
 
 
@@ -52,6 +52,10 @@ class Expression:
                         f"{name} has size {sizes[label]} in operand {owners[label]} "
                         f"but size {size} in operand {position}"
                     )
+        if repeated := [label for label in output if output.count(label) > 1]:
+            raise UsageError(f"label {repeated[0]!r} appears twice in the output")
+        if max(map(math.prod, [*shapes, [sizes[label] for label in output]])) >= 2**63:
+            raise UsageError("an operand or the result would have 2**63 elements or more")
         return cls(tuple(inputs.split(",")), output, sizes)
 
     @property

@@ -92,7 +92,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add("--name", **listed, help="only workloads whose name holds or matches one of these")
     add("--peers", **listed, help="only these peers, or 'none'; default: all that are installed")
     add("--list", action="store_true", help="list the workloads and their sources; time nothing")
-    add("--timeout", type=_seconds, default=60.0, help="seconds for one library on one workload")
+    add("--timeout", type=_seconds, metavar="SECONDS", help="for one peer on one workload")
     add("--json", type=Path, metavar="FILE", help="save the run, after every workload")
     _add_presentation(parser)
 

@@ -35,7 +35,12 @@ def print_table(
     for row in rows:
         table.add_row(*row)
     output.print(f"\n{title}", style="bold")
-    output.print(table)
+    if output.is_terminal:
+        output.print(table)
+        return
+    with output.capture() as captured:
+        output.print(table)
+    print(*(line.rstrip() for line in captured.get().splitlines()), sep="\n")
 
 
 def one_line(error: BaseException) -> str:

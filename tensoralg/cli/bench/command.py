@@ -2,11 +2,14 @@
 
 import contextlib
 import datetime
+import math
+import os
 import sys
 from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeElapsedColumn
 
@@ -31,6 +34,7 @@ def bench(arguments: Namespace) -> int:
         return 0
     inputs = [arguments.workloads, *(Path(file) for case in cases for file in case.files)]
     check_outputs([arguments.json, arguments.csv], arguments.plot, inputs)
+    _check_memory(cases, device)
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     run = Run(arguments.suite, device, hardware, started, machine.versions(), options)
     try:
@@ -68,13 +72,33 @@ def _measure(run: Run, cases: list[Case], peers: list[str], arguments: Namespace
     with contextlib.ExitStack() as stack:
         if sys.stderr.isatty():
             stack.enter_context(bar)
-        arriving = run_cases(run, cases, peers, arguments.timeout, announce)
+        arriving = run_cases(run, cases, peers, _timeout(run, arguments), announce)
         for result in stack.enter_context(contextlib.closing(arriving)):
             if arguments.json:
                 results.write_json(run, arguments.json.resolve())
             if not sys.stderr.isatty():
                 line = f"[{len(run.results)}/{len(cases)}] {report.progress_line(result)}"
                 print(line, file=sys.stderr, flush=True)
+
+
+def _timeout(run: Run, arguments: Namespace) -> float:
+    """The shipped CPU workloads take milliseconds, so a peer that needs seconds has lost."""
+    shipped = run.suite == "einsum" and not (arguments.expression or arguments.workloads)
+    return arguments.timeout or (5 if shipped and run.device == "cpu" else 60)
+
+
+def _check_memory(cases: list[Case], device: str) -> None:
+    """A GPU refuses what it cannot hold, but a host would swap or end some process."""
+    if device == "cpu" and hasattr(os, "sysconf"):
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        for case in cases:
+            result = case.expression.elements(case.expression.output) if case.shapes else 0
+            needed = (sum(map(math.prod, case.shapes)) + result) * np.dtype(case.dtype).itemsize
+            if needed > memory:
+                raise UsageError(
+                    f"{case.name} needs {needed / 2**30:,.0f} GiB for its operands and result, "
+                    f"and this machine has {memory / 2**30:.0f} GiB"
+                )
 
 
 def _present(run: Run, arguments: Namespace) -> None:

@@ -15,7 +15,10 @@ REFERENCE = "reference"
 
 
 class SkipError(Exception):
-    """The contender cannot run this case, or would stall on it."""
+    """The contender cannot run this case, or would stall on it.
+
+    With no message, the case is not meant for this contender and leaves no record.
+    """
 
 
 @dataclasses.dataclass(frozen=True)

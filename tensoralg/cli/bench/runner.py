@@ -12,6 +12,8 @@ from tensoralg.cli.bench.results import Result, Run, Timing
 from tensoralg.cli.bench.worker import Measurement, Worker, load_suite
 from tensoralg.cli.terminal import UsageError
 
+_LEAST_OWN_SECONDS = 120
+
 
 def run_cases(
     run: Run,
@@ -31,6 +33,8 @@ def run_cases(
                 continue
             workers[name] = Worker(run.suite, name, run.device, run.options if name == OURS else {})
             stack.callback(workers[name].close)
+        for worker in workers.values():
+            stack.callback(worker.dismiss)
         run.absent.update({name: why for name, w in workers.items() if (why := w.obstacle())})
         for name in (OURS, REFERENCE):
             if name in run.absent:
@@ -40,7 +44,11 @@ def run_cases(
             for name, worker in workers.items():
                 if name not in run.absent:
                     announce(f"{case.name}: {name}")
-                    measured[name] = worker.measure(case, timeout)
+                    # A slow peer is given up sooner than the two that every check needs.
+                    limit = timeout if name in peers else max(timeout, _LEAST_OWN_SECONDS)
+                    timing, _ = measurement = worker.measure(case, limit)
+                    if timing.status != "skipped" or timing.note:
+                        measured[name] = measurement
             reference = measured.pop(REFERENCE)
             timings = {name: _checked(case, found, reference) for name, found in measured.items()}
             described = (case.name, case.family, case.subscripts, case.shapes, case.dtype)

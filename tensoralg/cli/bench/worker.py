@@ -18,7 +18,7 @@ from tensoralg.cli.bench.model import OURS, REFERENCE, Case, SkipError, Suite
 from tensoralg.cli.bench.results import Timing
 from tensoralg.cli.terminal import one_line
 
-_START_SECONDS = 180
+_START_SECONDS, _EXIT_SECONDS = 180, 3
 Measurement = tuple[Timing, list[checking.Summary]]
 
 
@@ -39,7 +39,7 @@ class Worker:
         self._process = context.Process(target=_serve, args=(theirs, *self._arguments))
         self._process.start()
         theirs.close()
-        self._greeted, self._obstacle = False, ""
+        self._greeted, self._idle, self._obstacle = False, False, ""
 
     def obstacle(self) -> str:
         """Wait until the process has loaded its library. Say why it could not, if so."""
@@ -70,14 +70,25 @@ class Worker:
         return measurement
 
     def _receive(self, timeout: float) -> Any:
+        self._idle = False
         if not self._pipe.poll(timeout):
             raise TimeoutError
+        self._idle = True
         return self._pipe.recv()
 
-    def close(self) -> None:
-        self._process.kill()
-        self._process.join()
+    def dismiss(self) -> None:
+        """An idle process now ends by itself, and tidies up the pools that its library started."""
         self._pipe.close()
+
+    def close(self) -> None:
+        self.dismiss()
+        self._process.join(_EXIT_SECONDS if self._idle else 0)
+        if self._process.is_alive():
+            if hasattr(os, "killpg") and self._process.pid:
+                with contextlib.suppress(ProcessLookupError):
+                    os.killpg(self._process.pid, signal.SIGKILL)
+            self._process.kill()
+        self._process.join()
 
 
 def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
@@ -111,6 +122,8 @@ def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
 
 def _serve(pipe: Any, suite_name: str, name: str, device_name: str, options: Any) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends its workers.
+    if hasattr(os, "setpgrp"):
+        os.setpgrp()  # So that processes which a library starts can be ended with this one.
     if name != OURS:
         warnings.simplefilter("ignore")
     suite = load_suite(suite_name)

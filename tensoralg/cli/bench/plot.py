@@ -1,0 +1,82 @@
+"""One picture of a run: the speed-up on each workload, and a roofline."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.figure import Figure
+
+from tensoralg.cli.bench.model import OURS
+from tensoralg.cli.bench.results import BEST, Result, Run, geometric_mean
+from tensoralg.cli.terminal import number
+
+
+def draw(run: Run, path: Path) -> None:
+    families = dict.fromkeys(result.family for result in run.results)
+    colours = {family: f"C{position}" for position, family in enumerate(families)}
+    compared = [result for result in run.results if result.speed_up(BEST)]
+    with rc_context({"text.parse_math": False, "font.size": 9}):
+        figure = Figure(figsize=(13, 9 if compared else 5), layout="constrained")
+        figure.suptitle(f"tensoralg: {run.suite} on {run.hardware}", fontsize=12)
+        panels = figure.subplots(2 if compared else 1, squeeze=False)[:, 0]
+        if compared:
+            _speed_ups(panels[0], compared, colours)
+        _roofline(panels[-1], run, colours)
+        figure.savefig(path, dpi=130)
+
+
+def _logarithmic(axes: Any, name: str, base: int = 10) -> None:
+    axes.set(**{f"{name}scale": "log"})
+    axis = getattr(axes, f"{name}axis")
+    axis.get_major_locator().set_params(base=base)
+    axis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
+
+
+def _speed_ups(axes: Any, results: list[Result], colours: dict[str, str]) -> None:
+    order = list(colours)
+    results = sorted(results, key=lambda r: (order.index(r.family), -(r.speed_up(BEST) or 0)))
+    ratios = np.array([result.speed_up(BEST) for result in results])
+    places = np.arange(len(results))
+    axes.bar(places, ratios - 1, bottom=1, color=[colours[result.family] for result in results])
+    axes.axhline(1, color="black", linewidth=0.8)
+    _logarithmic(axes, "y", base=2)
+    axes.set_xticks(places, [result.name[:32] for result in results], rotation=90, fontsize=6.5)
+    axes.set_xlim(-1, len(results))
+    axes.set_ylim(min(ratios.min() / 1.2, 0.5), max(ratios.max() * 1.2, 2))
+    axes.set_ylabel("speed-up over the best peer")
+    axes.set_title(f"Warm calls: geometric mean {number(geometric_mean(ratios))}")
+    axes.grid(axis="y", alpha=0.3)
+
+
+def _roofline(axes: Any, run: Run, colours: dict[str, str]) -> None:
+    """The roofs are the highest rates that any library reached in this run."""
+    results = [result for result in run.results if result.rates(OURS)[0]]
+    axes.set_title("Roofline (roofs: the highest rates measured in this run)")
+    axes.set(xlabel="flops for each byte of operands and result", ylabel="GFLOP/s")
+    if not results:
+        return
+    for family, colour in colours.items():
+        if members := [result for result in results if result.family == family]:
+            intensities = [result.flops / result.bytes for result in members]
+            rates = [result.rates(OURS)[0] for result in members]
+            axes.scatter(intensities, rates, color=colour, s=22, label=family, zorder=3)
+    intensities = [result.flops / result.bytes for result in results]
+    if run.peers:
+        rates = [result.rates(BEST)[0] or np.nan for result in results]
+        axes.scatter(intensities, rates, color="grey", marker="_", label=BEST)
+    bandwidth = max(r.rates(name)[1] or 0 for r in run.results for name in r.timings)
+    span = np.geomspace(min(intensities) / 2, max(intensities) * 2, 200)
+    peaks: dict[str, float] = {}
+    # A network's flops follow one fixed path; a better path would lift the roof.
+    for result in (result for result in results if len(result.shapes) <= 2):
+        peak = max(result.rates(name)[0] or 0 for name in result.timings)
+        real = np.finfo(result.dtype).dtype.name if "complex" in result.dtype else result.dtype
+        peaks[real] = max(peaks.get(real, 0), peak)
+    for (dtype, peak), style in zip(sorted(peaks.items()), ("-", "--", ":", "-.")):
+        label = f"{dtype}: {number(peak)} GFLOP/s, {number(bandwidth)} GB/s"
+        axes.plot(span, np.minimum(span * bandwidth, peak), f"k{style}", lw=0.8, label=label)
+    _logarithmic(axes, "x")
+    _logarithmic(axes, "y")
+    axes.legend(loc="lower right", ncols=2)
