@@ -1,0 +1,84 @@
+"""What importing the package loads, and which of its layers may use which."""
+
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tensoralg
+
+PACKAGE = Path(tensoralg.__file__).parent
+TESTS = Path(__file__).parent
+# A layer may import itself and those with a lower number. Modules outside any folder have 0.
+LAYERS = {"planning": 1, "kernels": 2, "arrays": 3, "engines": 3, "api": 4, "cli": 5}
+DEVICE_PACKAGES = {"cupy", "cupyx", "nvmath", "cuquantum", "cuda", "llvmlite", "numba"}
+LATE_PACKAGES = {"torch", "jax", "dask", "cotengra", "opt_einsum", "rich", "matplotlib", "scipy"}
+
+
+def run_python(script):
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def imports(path):
+    """The dotted name of everything that a file imports, inside functions too."""
+    folders = path.relative_to(PACKAGE.parent).parts[:-1]
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            start = folders[: len(folders) + 1 - node.level] if node.level else ()
+            for alias in node.names:
+                yield ".".join(filter(None, [*start, node.module, alias.name]))
+
+
+def test_import_loads_no_heavy_package():
+    loaded = run_python("import sys, tensoralg; print(*sys.modules)").split()
+    assert {name.split(".")[0] for name in loaded} & (DEVICE_PACKAGES | LATE_PACKAGES) == set()
+
+
+def test_every_exported_name_exists_and_is_documented():
+    required = {"einsum", "einsum_path", "tensordot", "transpose", "plan", "options"}
+    assert required | {"clear_caches"} <= set(tensoralg.__all__)
+    assert [name for name in tensoralg.__all__ if not getattr(tensoralg, name).__doc__] == []
+    assert (PACKAGE / "py.typed").exists()
+
+
+def test_imports_point_one_way():
+    upwards = []
+    for path in PACKAGE.rglob("*.py"):
+        if path.parent == PACKAGE and path.stem in ("__init__", "__main__"):
+            continue
+        own = LAYERS.get(path.relative_to(PACKAGE).parts[0], 0)
+        for name in imports(path):
+            package, layer, *_ = [*name.split("."), ""]
+            if package == "tensoralg" and LAYERS.get(layer, 0) > own:
+                upwards.append(f"{path.relative_to(PACKAGE)} imports {name}")
+    assert upwards == []
+
+
+@pytest.mark.parametrize("layer", ["planning", "kernels"])
+def test_planning_and_kernels_need_no_gpu_package(layer):
+    used = {
+        name.split(".")[0] for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)
+    }
+    assert used & (DEVICE_PACKAGES - {"llvmlite"}) == set()
+
+
+def test_a_gpu_array_without_the_extra_gets_the_install_command():
+    message = run_python(f"""
+import sys
+sys.path.insert(0, {str(TESTS)!r})
+import standin, tensoralg
+standin.install_modules()
+import cupy
+sys.modules.update(dict.fromkeys(name for name in sys.modules if name.startswith("nvmath")))
+try:
+    tensoralg.einsum("ij,jk", cupy.ones((2, 2)), cupy.ones((2, 2)), engine="cutensor")
+except ImportError as error:
+    print(error)
+""")
+    assert "pip install" in message and "cuda13" in message
