@@ -1,6 +1,7 @@
 """Improving a path by simulated annealing over rotations of its tree."""
 
 import itertools
+import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -8,6 +9,8 @@ import numpy as np
 from tensoralg.planning.paths.cost import HIDDEN_SHARE, Rates
 from tensoralg.planning.paths.masks import Sizes, mask_of
 from tensoralg.planning.paths.network import Network, Path, step_modes, tree_path
+
+_LOOK_AHEAD = 4
 
 
 class Tree:
@@ -79,27 +82,38 @@ class Tree:
             for top in tops:
                 tops += [child for child in children[2 * top : 2 * top + 2] if child >= self._count]
             for top in reversed(tops):
-                while self._level(top, heights, slack):
-                    pass
+                self._level(top, heights, slack)
                 heights[top] = 1 + max(heights[children[2 * top]], heights[children[2 * top + 1]])
             if children == before:
                 break
 
-    def _level(self, top: int, heights: list[int], slack: float) -> bool:
-        """Try to raise the tallest grandchild of `top`, and say whether that happened."""
-        children = self._children
-        uncle, node = sorted(children[2 * top : 2 * top + 2], key=heights.__getitem__)
-        if heights[node] < heights[uncle] + 2:
-            return False
-        slot = max(2 * node, 2 * node + 1, key=lambda slot: heights[children[slot]])
-        rising, staying = children[slot], children[slot ^ 1]
-        if heights[rising] == heights[staying]:
-            return False
-        self._rotate([(slot, 1 + slack / (self._costs[node] + self._costs[top]))])
-        if children[slot] == rising:
-            return False
-        heights[node] = 1 + max(heights[staying], heights[uncle])
-        return True
+    def _level(self, top: int, heights: list[int], slack: float) -> None:
+        """Raise the tallest grandchild of `top` again and again, as far as that pays.
+
+        It looks a few rotations ahead, since in a sweep only every second or third stop is cheap.
+        """
+        children, costs = self._children, self._costs
+        unpaid: list[tuple[int, int]] = []
+        debt = 0.0
+        while len(unpaid) < _LOOK_AHEAD:
+            uncle, node = sorted(children[2 * top : 2 * top + 2], key=heights.__getitem__)
+            if heights[node] < heights[uncle] + 2:
+                break
+            slot = max(2 * node, 2 * node + 1, key=lambda slot: heights[children[slot]])
+            rising, staying = children[slot], children[slot ^ 1]
+            before = costs[node] + costs[top]
+            if heights[rising] > heights[staying]:
+                self._rotate([(slot, 3 + slack / before)])
+            if children[slot] == rising:
+                break
+            unpaid.append((slot, heights[node]))
+            heights[node] = 1 + max(heights[staying], heights[uncle])
+            debt += costs[node] + costs[top] - before - slack
+            if debt <= 0:
+                unpaid, debt = [], 0.0
+        for slot, height in reversed(unpaid):
+            self._rotate([(slot, math.inf)])  # a rotation undoes itself
+            heights[slot >> 1] = height
 
     def _rotate(self, moves: Iterable[tuple[int, float]]) -> None:
         """For each slot and factor, rotate if the two steps' cost grows by less than the factor.

@@ -11,6 +11,7 @@ from tensoralg.planning.paths.network import Network, Path, step_modes
 # A summed mode counts as this much slower than predicted, so that output modes win ties.
 _SUMMED_TOLL = 1.01
 _MOST_MODES_TRIED = 48
+MOST_SLICES = 2**32
 
 
 @dataclass(frozen=True)
@@ -26,7 +27,8 @@ class Slicer:
     """Chooses chunks for one path. Its arrays hold logarithms of sizes, by tensor or by step."""
 
     def __init__(self, network: Network, path: Path, rates: Rates, limit: int) -> None:
-        self._network, self._path, self._rates, self._limit = network, path, rates, limit
+        self._network, self._path, self._rates = network, path, rates
+        self._room = max(limit, 0.5)
         self._count = len(network.inputs)
         self._output = frozenset(network.output)
         self._modes = modes = step_modes(network, path)
@@ -57,12 +59,16 @@ class Slicer:
                 halved = chunks | {mode: _halved(extents[mode], chunks.get(mode, extents[mode]))}
                 slowdown = max(math.log(self._seconds(halved) / seconds), 0) + 1e-3
                 options.append(((excess - self._excess(halved)) / slowdown, halved))
-            if not options:
+            if not options or self._slices(chunks) > MOST_SLICES:
                 return Choice(math.inf, self._path, {})
             chunks = max(options, key=lambda option: option[0])[1]
         while grown := [wider for mode in chunks if (wider := self._grown(chunks, mode)) != chunks]:
             chunks = min(grown, key=self._seconds)
         return Choice(self._seconds(chunks), self._path, dict(sorted(chunks.items())))
+
+    def _slices(self, chunks: dict[int, int]) -> int:
+        extents = self._network.extents
+        return math.prod(_divide_up(extents[mode], chunk) for mode, chunk in chunks.items())
 
     def _grown(self, chunks: dict[int, int], mode: int) -> dict[int, int]:
         """`chunks` with the fewest pieces of `mode` that still fit."""
@@ -87,26 +93,22 @@ class Slicer:
         sizes[: self._count] = sizes[-1] = -np.inf
         return _exp(sizes).round()
 
-    def _alive(self, held: np.ndarray) -> np.ndarray:
-        """The elements alive during each step. Far too large tensors are clipped, so that they
-        do not drown the others in rounding error."""
-        held = held.clip(max=4.0 * self._limit + 4)
-        freed = held[self._left] + held[self._right]
-        return np.cumsum(held[self._count :] - freed) + freed
+    def _loads(self, held: np.ndarray) -> np.ndarray:
+        """The elements alive during each step: exact if they fit, and at least its own three."""
+        # Far too large tensors are clipped, or the running sum would lose the others to rounding.
+        clipped = held.clip(max=4 * self._room)
+        freed = clipped[self._left] + clipped[self._right]
+        alive = np.cumsum(clipped[self._count :] - freed) + freed
+        return np.maximum(alive, held[self._count :] + held[self._left] + held[self._right])
 
     def _excess(self, chunks: dict[int, int]) -> float:
         """Zero if the peak fits. It falls with every cut that brings a step nearer to fitting."""
-        held = self._held(chunks)
-        own = held[self._count :] + held[self._left] + held[self._right]
-        room = max(self._limit, 0.5)
-        return float(np.log((np.maximum(self._alive(held), own) / room).clip(min=1)).sum())
+        return float(np.log((self._loads(self._held(chunks)) / self._room).clip(min=1)).sum())
 
     def _crowding_modes(self, chunks: dict[int, int]) -> list[int]:
         """The modes that can still be cut, among the tensors alive at the fullest step."""
         held = self._held(chunks)
-        step = int((self._alive(held) + held[self._count :]).argmax())
-        if self._alive(held)[step] <= self._limit:
-            step = int(self._alive(held).argmax())
+        step = int(self._loads(held).argmax())
         alive = np.arange(len(held)) <= self._count + step
         alive[self._left[:step]] = alive[self._right[:step]] = False
         weights: dict[int, float] = {}
@@ -118,12 +120,11 @@ class Slicer:
 
     def _seconds(self, chunks: dict[int, int]) -> float:
         """The predicted time of all slices, each of which takes every step."""
-        sizes, work, slices = self._sizes.copy(), self._work.copy(), 0.0
+        sizes, work = self._sizes.copy(), self._work.copy()
         for mode, chunk in chunks.items():
             pieces = math.log(_divide_up(self._network.extents[mode], chunk))
             sizes[self._tensors_of[mode]] -= pieces
             work[self._steps_of[mode]] -= pieces
-            slices += pieces
         rates, elements = self._rates, _exp(sizes)
         moved = elements[self._count :] + elements[self._left] + elements[self._right]
         busy = np.maximum(_exp(work), moved * rates.multiply_adds_per_element).sum()
@@ -131,7 +132,7 @@ class Slicer:
         if summed := len(chunks.keys() - self._output):
             # Adding to the result reads it once more.
             seconds = (seconds + elements[-1] / rates.elements_per_second) * _SUMMED_TOLL**summed
-        return float(seconds * _exp(np.array(slices)))
+        return float(seconds) * self._slices(chunks)
 
 
 def _halved(extent: int, chunk: int) -> int:
@@ -144,4 +145,4 @@ def _divide_up(number: int, divisor: int) -> int:
 
 
 def _exp(logs: np.ndarray) -> np.ndarray:
-    return np.exp(np.minimum(logs, math.log(HUGE) * 0.9))
+    return np.exp(np.minimum(logs, math.log(HUGE)))

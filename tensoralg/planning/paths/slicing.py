@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tensoralg.planning.paths.chunks import Choice, Slicer
+from tensoralg.planning.paths.chunks import MOST_SLICES, Choice, Slicer
 from tensoralg.planning.paths.cost import (
     Rates,
     busy_seconds,
@@ -35,7 +35,7 @@ def choose_slices(
     """A path, and a chunk extent for each sliced mode, with which one slice's peak fits.
 
     A mode's last chunk may be shorter. With `keep_path` the steps stay as they are. Raises
-    MemoryError if not even chunks of one element fit.
+    MemoryError if it finds no fit, or only one with billions of slices.
 
     >>> chain = Network(((0, 1), (1, 2), (2, 3)), (0, 3), (9000, 100, 100, 9000))
     >>> choose_slices(chain, ((0, 1), (2, 3)), Rates(6e10, 3e9, 3e-6), 300_000, keep_path=True)
@@ -53,7 +53,7 @@ def choose_slices(
     if best.seconds == math.inf:
         raise MemoryError(
             f"the memory limit leaves room for {max(peak_elements, 0)} intermediate elements, "
-            "too few for even the smallest slice"
+            f"and no way was found to fit into that with at most {MOST_SLICES:,} slices"
         )
     return best.path, best.chunks
 
@@ -71,7 +71,7 @@ def _other_choices(network: Network, first: Choice, rates: Rates, limit: int) ->
         yield (choice := sliced(path))
         starts.append(choice)
     for choice in starts:
-        for round_ in range(_MOST_ROUNDS):
+        for round_ in range(_MOST_ROUNDS if choice.chunks else 0):
             one_slice = _with_chunks(network, choice.chunks)
             others = _improved(one_slice, choice.path, frugal if round_ % 2 else rates)
             choice = min([choice, *map(sliced, others)], key=lambda choice: choice.seconds)

@@ -3,7 +3,7 @@
 import math
 import numbers
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,7 +50,9 @@ def read_strategy(optimize: object) -> Strategy:
     if hasattr(optimize, "get_path"):  # a finished cotengra ContractionTree
         return _explicit(optimize.get_path())
     if callable(optimize) and not isinstance(optimize, type):
-        return Strategy(optimizer=optimize if optimize.__hash__ else _ByIdentity(optimize))
+        return Strategy(
+            optimizer=optimize if isinstance(optimize, Hashable) else _ByIdentity(optimize)
+        )
     raise _not_understood(optimize)
 
 
