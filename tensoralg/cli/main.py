@@ -1,6 +1,7 @@
 """The ``tensoralg`` command. Each subcommand's module is loaded only when it runs."""
 
 import argparse
+import io
 import os
 import pkgutil
 import signal
@@ -27,6 +28,8 @@ class _Parser(argparse.ArgumentParser):
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command. Returns 0, 1 if tensoralg failed on a workload, or 2 for bad input."""
     previous = signal.signal(signal.SIGTERM, signal.default_int_handler)  # End the workers too.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Labels may be any letter.
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
         return pkgutil.resolve_name(f"tensoralg.cli.{arguments.handler}")(arguments)

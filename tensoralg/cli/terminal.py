@@ -9,6 +9,7 @@ from rich.table import Table
 
 # Wider than any table, so that piped rows are never folded.
 _PIPED_WIDTH = 1000
+_ROOMY_WIDTH = 110
 
 
 class UsageError(Exception):
@@ -26,8 +27,9 @@ def print_table(
 ) -> None:
     """Print a table whose first columns hold text and whose others hold numbers."""
     output = console()
-    table = Table(box=box.SIMPLE_HEAD if output.is_terminal else None, pad_edge=False)
-    table.show_edge = False
+    frame = box.SIMPLE_HEAD if output.is_terminal else None
+    padding = (0, 1 if output.width >= _ROOMY_WIDTH else 0)
+    table = Table(box=frame, padding=padding, pad_edge=False, show_edge=False)
     for position, name in enumerate(header):
         table.add_column(
             name, justify="left" if position < text_columns else "right", overflow="fold"

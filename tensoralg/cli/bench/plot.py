@@ -11,6 +11,9 @@ from tensoralg.cli.bench.model import OURS
 from tensoralg.cli.bench.results import BEST, Result, Run, geometric_mean
 from tensoralg.cli.terminal import number
 
+# A network's flops are counted along one fixed path, so a better path would lift the roof.
+_MOST_ROOF_OPERANDS = 6
+
 
 def draw(run: Run, path: Path) -> None:
     families = dict.fromkeys(result.family for result in run.results)
@@ -69,8 +72,7 @@ def _roofline(axes: Any, run: Run, colours: dict[str, str]) -> None:
     bandwidth = max(r.rates(name)[1] or 0 for r in run.results for name in r.timings)
     span = np.geomspace(min(intensities) / 2, max(intensities) * 2, 200)
     peaks: dict[str, float] = {}
-    # A network's flops follow one fixed path; a better path would lift the roof.
-    for result in (result for result in results if len(result.shapes) <= 2):
+    for result in (result for result in results if len(result.shapes) <= _MOST_ROOF_OPERANDS):
         peak = max(result.rates(name)[0] or 0 for name in result.timings)
         real = np.finfo(result.dtype).dtype.name if "complex" in result.dtype else result.dtype
         peaks[real] = max(peaks.get(real, 0), peak)

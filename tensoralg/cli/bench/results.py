@@ -150,7 +150,7 @@ def write_csv(run: Run, path: Path) -> None:
     writer.writerow([*columns, "gflops", "gbytes_per_second", "tensoralg_speed_up"])
     for result in run.results:
         for name, timing in result.timings.items():
-            row = [result.name, result.family, result.dtype, run.device, name]
+            row: list[Any] = [result.name, result.family, result.dtype, run.device, name]
             row += [*dataclasses.astuple(timing), *result.rates(name), result.speed_up(name)]
             writer.writerow(map(_never_a_formula, row))
     replace_file(path, text.getvalue().encode())

@@ -5,6 +5,7 @@ import gc
 import importlib
 import multiprocessing
 import os
+import pkgutil
 import signal
 import sys
 import time
@@ -23,7 +24,8 @@ Measurement = tuple[Timing, list[checking.Summary]]
 
 
 def load_suite(name: str) -> Suite:
-    return importlib.import_module(f"tensoralg.cli.bench.suites.{name}").SUITE
+    """A shipped suite, or the one that ``module:attribute`` names."""
+    return pkgutil.resolve_name(name if ":" in name else f"tensoralg.cli.bench.suites.{name}:SUITE")
 
 
 class Worker:

@@ -1,6 +1,7 @@
 """Cases from the shipped workloads, from a user's file, or from the command line."""
 
 import fnmatch
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -86,9 +87,19 @@ def _read_entry(entry: Any, default_name: str, device: str) -> Case:
     subscripts = "".join(given["subscripts"].split())
     shapes = _read_extents(subscripts, given.get("sizes", given.get("shapes")), device)
     Expression.parse(subscripts, shapes)
-    name, family = str(given.get("name", default_name)), str(given.get("family", "custom"))
+    name, family = (
+        _read_text(given, "name") or default_name,
+        _read_text(given, "family") or "custom",
+    )
     dtype = read_dtype(given.get("dtype", "float64"))
-    return Case(name, family, subscripts, shapes, dtype, str(given.get("source", "")))
+    return Case(name, family, subscripts, shapes, dtype, _read_text(given, "source"))
+
+
+def _read_text(entry: dict[str, Any], field: str) -> str:
+    text = " ".join(str(entry.get(field, "")).split())
+    if any(unicodedata.category(character) in ("Cc", "Cs") for character in text):
+        raise UsageError(f"{field!r} holds a control character: {text!r}")
+    return text
 
 
 def _read_extents(subscripts: str, extents: Any, device: str) -> tuple[Shape, ...]:

@@ -194,9 +194,7 @@ SUITE = Suite(
         OURS: Contender(_tensoralg, warms_up=True),
         REFERENCE: Contender(_reference),
         "numpy": Contender(_numpy, devices=_CPU, screen=_screen_numpy),
-        "numpy-optimize": Contender(
-            partial(_optimizing, "numpy"), devices=_CPU, screen=_screen_greedy
-        ),
+        "numpy-opt": Contender(partial(_optimizing, "numpy"), devices=_CPU, screen=_screen_greedy),
         "opt_einsum": Contender(_opt_einsum, devices=_CPU),
         "cotengra": Contender(_cotengra, ("cotengra",), _CPU, warms_up=True),
         "cuquantum": Contender(_cuquantum, ("cuquantum.tensornet",), _GPU, warms_up=True),

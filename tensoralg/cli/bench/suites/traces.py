@@ -117,7 +117,7 @@ SUITE = Suite(
     {
         OURS: Contender(_tensoralg, warms_up=True),
         REFERENCE: Contender(_reference),
-        "numpy-optimize": Contender(_stock, devices=("cpu",), warms_up=True),
+        "numpy-opt": Contender(_stock, devices=("cpu",), warms_up=True),
         "cupy": Contender(_stock, devices=("cuda",), warms_up=True),
         "cupy-cutensor": Contender(
             _stock, ("cupyx.cutensor",), ("cuda",), CUTENSOR_ENVIRONMENT, warms_up=True
