@@ -17,6 +17,14 @@ UNARY = (
     | {"sigmoid", "swish", "mish", "softplus", "softsign"}
 )
 
+# On real numbers, these give no negative value.
+NON_NEGATIVE = frozenset({"abs", "square", "relu", "sqrt", "exp", "cosh", "sigmoid", "softplus"})
+
+
+def on_integer(name: str | None, x: float) -> float:
+    """The value of an operator in EXACT, before any wrapping."""
+    return {"neg": -x, "abs": abs(x), "square": x * x, "relu": max(x, 0)}.get(name or "", x)
+
 
 def identity(operation: str, dtype: np.dtype) -> float:
     """The number that leaves every other unchanged under a binary operation."""

@@ -1,0 +1,49 @@
+"""alpha, beta and scales. A plan depends on their types, and their values come with each call."""
+
+from typing import Any
+
+import numpy as np
+
+from tensoralg.planning import dtypes
+
+NUMBER_TYPES = frozenset(
+    {bool, int, float, complex, *[np.dtype(code).type for code in "?bhilqBHILQefdgFDG"]}
+)
+
+# A factor's type, and whether its value is the one that is left out: 0 for beta, else 1.
+Kind = tuple[type, bool]
+Scales = tuple[tuple[Kind, ...], tuple[Any, ...]]
+
+ABSENT: Kind = (int, True)
+
+
+def read_number(name: str, value: Any) -> Any:
+    """`value` as one of NUMBER_TYPES."""
+    if isinstance(value, np.ndarray) and value.ndim == 0:
+        value = value[()]
+    if type(value) in NUMBER_TYPES:
+        return value
+    if isinstance(value, np.generic) and dtypes.is_bfloat16(value.dtype):
+        return float(value)
+    for base in (int, float, complex):
+        if isinstance(value, base):
+            return base(value)
+    raise TypeError(
+        f"{name} must be a Python or NumPy number, not {type(value).__name__}; "
+        "give an array as one more operand"
+    )
+
+
+def read_scales(scales: Any, count: int) -> Scales:
+    try:
+        values = tuple(scales)
+    except TypeError:
+        raise TypeError(f"scales must have a number for each operand: {scales!r}") from None
+    if len(values) != count:
+        raise ValueError(f"there are {count} operands but {len(values)} scales")
+    kinds: tuple[Kind, ...] = ()
+    for value in values:
+        if type(value) not in NUMBER_TYPES:
+            return read_scales([read_number("each scale", x) for x in values], count)
+        kinds += ((type(value), value == 1),)
+    return kinds, values

@@ -1,0 +1,127 @@
+"""The signatures of the primitives. All compute the formula in ``planning/steps.py``."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from numpy.typing import DTypeLike
+
+from tensoralg.api.dispatch import dispatch
+from tensoralg.api.primitives.calls import run, split
+from tensoralg.api.primitives.constants import with_constants_as_scales
+from tensoralg.api.primitives.factors import read_scales
+from tensoralg.api.primitives.semirings import dispatch_semiring
+from tensoralg.planning.paths import read_strategy
+
+Unary = str | Sequence[str | None] | None
+
+
+def contract(
+    *arguments: Any,
+    semiring: str = "sum-product",
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    unary: Unary = None,
+    out_unary: str | None = None,
+    post: str | None = None,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    optimize: Any = True,
+    **options: Any,
+) -> Any:
+    """``post(alpha * SUM(PRODUCT(unary_i(x_i))) + beta * out_unary(out))``.
+
+    Labels and operands are given as to `einsum`. `semiring` replaces the sum and the product:
+    "max-plus", "min-plus", "max-product", "or-and" or "log-sum-exp".
+
+    >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], alpha=2, post="relu")
+    array([ 0, 14])
+    >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], semiring="min-plus")
+    array([-1,  4])
+    """
+    given, operands = split(arguments)
+    strategy = None if optimize is True else read_strategy(optimize)
+    form = ("contract", semiring, given, out_unary, post, dtype, order, strategy, False)
+    execute = dispatch if semiring == "sum-product" else dispatch_semiring
+    return run(execute, form, unary, options, operands, out, alpha, beta)
+
+
+def reduce(
+    *arguments: Any,
+    op: str = "add",
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    unary: Unary = None,
+    out_unary: str | None = None,
+    post: str | None = None,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    **options: Any,
+) -> Any:
+    """Reduce one operand with "add", "mul", "max" or "min" over the labels that the output lacks.
+
+    >>> reduce("ij->i", [[1, -5], [3, 4]], op="max", unary="abs")
+    array([5, 4])
+    """
+    given, operands = split(arguments)
+    form = ("reduce", op, given, out_unary, post, dtype, order, None, False)
+    execute = dispatch_semiring if op in ("max", "min") else dispatch
+    return run(execute, form, unary, options, operands, out, alpha, beta)
+
+
+def permute(
+    *arguments: Any,
+    inverse: bool = False,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    unary: Unary = None,
+    out_unary: str | None = None,
+    post: str | None = None,
+    dtype: DTypeLike | None = None,
+    order: str = "C",
+    **options: Any,
+) -> Any:
+    """Copy one operand with its axes in another order. `inverse` swaps the two sides' labels.
+
+    >>> permute("ij->ji", [[1, 2, 3]], alpha=0.5)
+    array([[0.5],
+           [1. ],
+           [1.5]])
+    """
+    given, operands = split(arguments)
+    form = ("permute", "add", given, out_unary, post, dtype, order, None, inverse)
+    return run(dispatch, form, unary, options, operands, out, alpha, beta)
+
+
+def elementwise(
+    *arguments: Any,
+    op: str = "add",
+    scales: Sequence[Any] | None = None,
+    out: Any = None,
+    alpha: Any = 1,
+    beta: Any = 0,
+    unary: Unary = None,
+    out_unary: str | None = None,
+    post: str | None = None,
+    dtype: DTypeLike | None = None,
+    order: str = "K",
+    **options: Any,
+) -> Any:
+    """Combine ``scale_i * unary_i(x_i)`` with "add", "mul", "max" or "min", in one pass.
+
+    Operands broadcast and transpose by label. A number is an operand with no labels.
+
+    >>> elementwise("ij,j,->ij", [[1, 2], [3, 4]], [10, 20], 100, scales=(1, -1, 1))
+    array([[91, 82],
+           [93, 84]])
+    """
+    given, operands = split(arguments)
+    factors = ((), ()) if scales is None else read_scales(scales, len(operands))
+    for operand in operands:
+        if not getattr(operand, "ndim", 0):
+            operands, unary, factors = with_constants_as_scales(operands, unary, factors, permute)
+            break
+    form = ("elementwise", op, given, out_unary, post, dtype, order, None, False)
+    return run(dispatch, form, unary, options, operands, out, alpha, beta, factors)

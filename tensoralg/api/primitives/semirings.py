@@ -1,0 +1,181 @@
+"""Decides how a contraction under another semiring may be reordered.
+
+Contracting along a path reduces before it combines. That keeps the answer only while combining
+is monotone, which a negative factor or a sum that wraps is not.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from tensoralg import settings
+from tensoralg.api.dispatch import Recipe, dispatch
+from tensoralg.api.operands import has_own_dispatch
+from tensoralg.api.primitives.envelopes import full_modes, run_with_envelopes
+from tensoralg.api.primitives.requests import numpy_dtype
+from tensoralg.caching import memoize
+from tensoralg.planning import dtypes, operators
+from tensoralg.planning.expressions import Expression, bind_shapes
+from tensoralg.planning.requests import Request
+from tensoralg.planning.trees import MOST_FUSED_INPUTS
+
+# A loop nest over all labels with no more terms than this takes less time than a second step.
+_FEW_TERMS = 2**13
+# Integers that may wrap get NumPy's answer from one loop nest up to here, which takes seconds on
+# a CPU. No rewriting gives that answer, so larger calls compare exact 64-bit values instead.
+MOST_WRAPPING_TERMS = 2**32
+
+Range = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Method:
+    distributes: bool
+    with_envelopes: bool = False
+    widened: bool = False
+
+
+_ONE_STEP, _PATH = Method(distributes=False), Method(distributes=True)
+
+
+def dispatch_semiring(
+    recipe: Recipe, operands: Sequence[Any], out: Any, scalars: tuple[Any, ...]
+) -> Any:
+    """Like `dispatch`, for the recipe of a primitive."""
+    shapes = tuple([operand.shape for operand in operands])
+    contraction = _contraction(recipe, settings.scoped.get(), shapes)
+    if contraction.recipe is not None:
+        return dispatch(contraction.recipe, operands, out, scalars)
+    if any(map(has_own_dispatch, (*operands, out))):
+        return NotImplemented
+    # Values on the host are cheap to look at. Looking at those on a GPU would mean waiting.
+    method = contraction.method(
+        [_range_of_values(x) if isinstance(x, np.ndarray) else None for x in operands]
+    )
+    chosen = (_request_with, recipe, method)
+    if method.with_envelopes:
+        return run_with_envelopes(chosen, operands, out, scalars)
+    return dispatch(chosen, operands, out, scalars)
+
+
+def _request_with(scoped: settings.Options, recipe: Recipe, method: Method) -> Request:
+    request = recipe[0](scoped, *recipe[1:])
+    options = request.options
+    if method.widened:
+        options = replace(options, compute_dtype=np.dtype(_compute_dtype(request).kind + "8"))
+    operation = replace(request.operation, distributes=method.distributes)
+    return replace(request, options=options, operation=operation)
+
+
+def _compute_dtype(request: Request) -> np.dtype:
+    chosen = request.options.compute_dtype
+    return dtypes.compute_dtype(np.dtype(request.dtype)) if chosen is None else chosen
+
+
+@dataclass(frozen=True)
+class _Contraction:
+    original: Recipe
+    request: Request
+    expression: Expression
+    shapes: tuple[tuple[int, ...], ...]
+    operand_dtypes: tuple[np.dtype, ...]
+
+    @cached_property
+    def terms(self) -> int:
+        return math.prod(self.expression.extents)
+
+    @cached_property
+    def recipe(self) -> Recipe | None:
+        """None if the best method depends on the operands' values."""
+        count = len(self.shapes)
+        if count == 1 or not self.terms or _compute_dtype(self.request).kind == "b":
+            method = _PATH
+        elif self._gains_nothing_from_a_path():
+            method = _ONE_STEP
+        elif (method := self.method([None] * count)) != _PATH:
+            return None
+        request = _request_with(self.request.options, self.original, method)
+        return (lambda scoped: request,)
+
+    def method(self, known: Sequence[Range | None]) -> Method:
+        """`known` has each operand's least and greatest value, or None if it is not known."""
+        operation, dtype = self.request.operation, _compute_dtype(self.request)
+        if not self.expression.summed():
+            return _PATH
+        unary = operation.unary or (None,) * len(known)
+        ranges = [
+            _range_after(name, given or _range_of_dtype(stored), dtype)
+            for name, given, stored in zip(unary, known, self.operand_dtypes)
+        ]
+        wraps = dtype.kind in "iu" and _may_wrap(operation.combine, ranges, dtype)
+        if wraps and self.terms <= MOST_WRAPPING_TERMS:
+            return _ONE_STEP
+        signed = operation.combine == "mul" and not all(low >= 0 for low, _ in ranges)
+        return Method(not signed, with_envelopes=signed, widened=wraps)
+
+    def _gains_nothing_from_a_path(self) -> bool:
+        if len(self.shapes) <= MOST_FUSED_INPUTS and self.terms <= _FEW_TERMS:
+            return True
+        expression = self.expression
+        uses = Counter(mode for modes in full_modes(expression, self.shapes) for mode in modes)
+        return len(self.shapes) == 2 and all(
+            uses[mode] == 2 or expression.extents[mode] == 1 for mode in expression.summed()
+        )
+
+
+@memoize(1024)
+def _contraction(
+    recipe: Recipe, scoped: settings.Options | None, shapes: tuple[tuple[int, ...], ...]
+) -> _Contraction:
+    request = recipe[0](scoped or settings.DEFAULTS, *recipe[1:])
+    expression = bind_shapes(request.subscripts, shapes)
+    reduction = request.operation.reduce
+    for mode in expression.summed():
+        if expression.extents[mode] == 0 and reduction in ("max", "min"):
+            raise ValueError(
+                f"label {expression.labels[mode]!r} has size 0, and an empty {reduction} "
+                "has no identity"
+            )
+    stored = tuple(map(numpy_dtype, recipe[-len(shapes) :]))
+    return _Contraction(recipe, request, expression, shapes, stored)
+
+
+def _range_of_dtype(dtype: np.dtype) -> Range:
+    if dtype.kind in "iu":
+        return np.iinfo(dtype).min, np.iinfo(dtype).max
+    return (0, 1) if dtype.kind == "b" else (-math.inf, math.inf)
+
+
+def _range_of_values(array: np.ndarray) -> Range | None:
+    if array.dtype.kind not in "iuf":
+        return None
+    array = np.asarray(array)  # a mask must not hide values that the engines will read
+    return array.min().item(), array.max().item()
+
+
+def _range_after(name: str | None, given: Range, dtype: np.dtype) -> Range:
+    """Bounds on a term, once it is converted to the compute type and has its operator."""
+    whole = _range_of_dtype(dtype)
+    if dtype.kind == "f":
+        return (0, math.inf) if name in operators.NON_NEGATIVE else whole if name else given
+    images = [operators.on_integer(name, x) for x in given]
+    if name is not None and given[0] < 0 < given[1]:
+        images.append(0)
+    fits = all(whole[0] <= x <= whole[1] for x in (*given, *images))
+    return (min(images), max(images)) if fits else whole
+
+
+def _may_wrap(combine: str, ranges: Sequence[Range], dtype: np.dtype) -> bool:
+    """Whether combining some of the terms can leave the dtype's range."""
+    least, most = _range_of_dtype(dtype)
+    if combine == "mul":
+        return math.prod(max(-low, high, 1) for low, high in ranges) > most
+    return (
+        sum(min(low, 0) for low, _ in ranges) < least
+        or sum(max(high, 0) for _, high in ranges) > most
+    )

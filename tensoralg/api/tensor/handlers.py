@@ -1,0 +1,222 @@
+"""The NumPy functions that tensoralg runs for a Tensor, with NumPy's signatures and dtypes.
+
+They get unwrapped arguments. One that returns NotImplemented leaves the call to the array's own
+library, which keeps rare keywords working and makes each error the one that users know.
+"""
+
+import functools
+import itertools
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from tensoralg.api.dispatch import Recipe, dispatch
+from tensoralg.api.eig import EigResult, eig, eigvals
+from tensoralg.api.einsum import einsum
+from tensoralg.api.einsum_path import einsum_path
+from tensoralg.api.tensor import translations
+from tensoralg.api.tensordot import tensordot, transpose
+from tensoralg.caching import memoize
+from tensoralg.planning import dtypes
+from tensoralg.planning.expressions import bind_shapes
+from tensoralg.planning.requests import EINSUM, Operation, Request
+from tensoralg.planning.subscripts import from_lists
+
+_CONJUGATING = Operation(unary=("conj", None))
+_REDUCERS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
+
+
+@dataclass(frozen=True)
+class _Call:
+    """A translated call, and the shape and dtype that NumPy gives its result."""
+
+    recipe: Recipe
+    shape: tuple[int, ...]
+    dtype: np.dtype
+
+    def run(self, operands: Sequence[Any], out: Any) -> Any:
+        if out is not None and not (
+            _is_plain(type(out)) and out.shape == self.shape and out.dtype == self.dtype
+        ):
+            return NotImplemented
+        return dispatch(self.recipe, operands, out)
+
+
+def _is_plain(kind: type) -> bool:
+    """Subclasses, such as masked arrays and matrices, have rules of their own."""
+    return kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
+def _call(
+    labels: translations.Labels, shapes: Sequence[Any], dtype: np.dtype, order: str, how: Operation
+) -> _Call | None:
+    subscripts = from_lists(*labels)
+    try:
+        shape = bind_shapes(subscripts, shapes).shape
+    except ValueError:
+        return None
+
+    def request(scoped: Any) -> Request:
+        return Request(
+            subscripts, scoped, dtype=dtype, order=order, casting="unsafe", operation=how
+        )
+
+    return _Call((request,), shape, dtype)
+
+
+@memoize(1024)
+def _product_call(translate: Callable[..., Any], *described: Any) -> _Call | None:
+    """`described` has the type, shape and dtype of each operand in turn."""
+    kinds, shapes, given = described[::3], described[1::3], described[2::3]
+    if not all(map(_is_plain, kinds)) or any(dtype.kind not in "biufc" for dtype in given):
+        return None
+    labels, dtype = translate(*shapes), np.result_type(*given)
+    if labels is None:
+        return None
+    conjugates = translate is translations.vdot and given[0].kind == "c"
+    return _call(labels, shapes, dtype, "C", _CONJUGATING if conjugates else EINSUM)
+
+
+def _product(translate: Callable[..., Any], a: Any, b: Any, out: Any = None) -> Any:
+    try:
+        call = _product_call(translate, type(a), a.shape, a.dtype, type(b), b.shape, b.dtype)
+    except AttributeError:
+        return NotImplemented
+    return NotImplemented if call is None else call.run((a, b), out)
+
+
+matmul = functools.partial(_product, translations.matmul)
+
+
+def _both_plain(a: Any, b: Any) -> bool:
+    return _is_plain(type(a)) and _is_plain(type(b))
+
+
+def _outer(a: Any, b: Any, out: Any = None) -> Any:
+    if not _both_plain(a, b):
+        return NotImplemented
+    return _product(translations.outer, a.reshape(-1), b.reshape(-1), out)
+
+
+def _vdot(a: Any, b: Any) -> Any:
+    if _both_plain(a, b) and a.shape != b.shape:
+        a, b = a.reshape(-1), b.reshape(-1)
+    return _product(translations.vdot, a, b)
+
+
+def _kron(a: Any, b: Any) -> Any:
+    result = _product(translations.kron, a, b)
+    if result is NotImplemented or not result.ndim:
+        return result
+    sizes = itertools.zip_longest(a.shape[::-1], b.shape[::-1], fillvalue=1)
+    return result.reshape([left * right for left, right in sizes][::-1])
+
+
+def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
+    if len(arrays) == 2:
+        return _product(translations.dot, arrays[0], arrays[1], out)
+    if len(arrays) < 2 or not all(_is_plain(type(x)) for x in arrays):
+        return NotImplemented
+    # NumPy promotes pair by pair, so mixed integers would wrap where its order makes them.
+    if len({x.dtype for x in arrays}) > 1 and any(x.dtype.kind in "biu" for x in arrays):
+        return NotImplemented
+    described = [item for x in arrays for item in (type(x), x.shape, x.dtype)]
+    call = _product_call(translations.chain, *described)
+    return NotImplemented if call is None else call.run(arrays, out)
+
+
+@memoize(1024)
+def _reduction_call(
+    op: str, shape: tuple[int, ...], given: np.dtype, axis: Any, dtype: Any
+) -> tuple[_Call, tuple[int, ...]] | None:
+    """The call, and the shape of its result under keepdims."""
+    needs_order = op in ("max", "min")
+    if not shape or given.kind not in ("biuf" if needs_order else "biufc"):
+        return None
+    result = _REDUCERS[op].reduce(np.zeros(1, given), keepdims=True).dtype
+    result = result if dtype is None else np.dtype(dtype)
+    if not dtypes.is_number(result) or not np.can_cast(given, result, "same_kind"):
+        return None
+    if needs_order and 0 in shape:
+        return None
+    labels = translations.reduction(shape, axis)
+    call = _call(labels, [shape], result, "K", Operation(reduce=op))
+    kept = tuple([size if axis in labels[1] else 1 for axis, size in enumerate(shape)])
+    return None if call is None else (call, kept)
+
+
+def _reduce(
+    op: str,
+    a: Any,
+    axis: Any = None,
+    dtype: Any = None,
+    out: Any = None,
+    keepdims: Any = False,
+    *rest: Any,
+    **others: Any,
+) -> Any:
+    if rest or others or type(keepdims) is not bool or not _is_plain(type(a)):
+        return NotImplemented
+    if not (axis is None or type(axis) is int or type(axis) is tuple):
+        return NotImplemented
+    found = _reduction_call(op, a.shape, a.dtype, axis, dtype)
+    if found is None or (keepdims and out is not None):
+        return NotImplemented
+    result = found[0].run((a,), out)
+    return result.reshape(found[1]) if keepdims else result
+
+
+def _extreme(op: str, a: Any, axis: Any = None, *rest: Any, **others: Any) -> Any:
+    return _reduce(op, a, axis, None, *rest, **others)
+
+
+def _trace(
+    a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
+) -> Any:
+    if not _is_plain(type(a)):
+        return NotImplemented
+    return _reduce("add", a.diagonal(offset, axis1, axis2), -1, dtype, out)
+
+
+@functools.cache
+def _numpy_gives_real_eigenvalues() -> bool:
+    return np.linalg.eigvals(np.eye(1)).dtype.kind == "f"
+
+
+def _should_be_real(a: Any, values: Any) -> bool:
+    return a.dtype.kind != "c" and _numpy_gives_real_eigenvalues() and not values.imag.any()
+
+
+def _eig(a: Any) -> Any:
+    result = eig(a)
+    return EigResult(*[x.real for x in result]) if _should_be_real(a, result[0]) else result
+
+
+def _eigvals(a: Any) -> Any:
+    values = eigvals(a)
+    return values.real if _should_be_real(a, values) else values
+
+
+HANDLERS: dict[Any, Callable[..., Any]] = {
+    np.einsum: einsum,
+    np.einsum_path: einsum_path,
+    np.tensordot: tensordot,
+    np.transpose: transpose,
+    np.dot: functools.partial(_product, translations.dot),
+    np.inner: functools.partial(_product, translations.inner),
+    np.outer: _outer,
+    np.vdot: _vdot,
+    np.kron: _kron,
+    np.trace: _trace,
+    np.sum: functools.partial(_reduce, "add"),
+    np.prod: functools.partial(_reduce, "mul"),
+    **dict.fromkeys([np.max, np.amax], functools.partial(_extreme, "max")),
+    **dict.fromkeys([np.min, np.amin], functools.partial(_extreme, "min")),
+    np.linalg.matmul: matmul,
+    np.linalg.multi_dot: _multi_dot,
+    np.linalg.eig: _eig,
+    np.linalg.eigvals: _eigvals,
+}

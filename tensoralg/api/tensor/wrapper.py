@@ -1,0 +1,204 @@
+"""``Tensor``: an array that sends NumPy's contractions and reductions to tensoralg."""
+
+import operator
+from collections.abc import Callable, Collection, Iterator
+from typing import Any
+
+import numpy as np
+
+from tensoralg.api.operands import has_own_dispatch, is_device_array
+from tensoralg.api.tensor.handlers import HANDLERS, matmul
+
+_NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
+
+
+class Tensor:
+    """Wraps a NumPy or CuPy array without a copy. Results that are arrays are wrapped too.
+
+    ``np.einsum``, ``@``, ``np.sum`` and their relatives run on tensoralg, and everything else on
+    the wrapped array, which is `array`.
+
+    >>> x = Tensor(np.arange(4).reshape(2, 2))
+    >>> np.einsum("ij,jk->ik", x, x + 1).array
+    array([[ 3,  4],
+           [11, 16]])
+    """
+
+    __slots__ = ("__weakref__", "array")
+    __hash__ = None  # type: ignore[assignment]
+
+    array: Any
+
+    def __init__(self, array: Any) -> None:
+        if isinstance(array, Tensor):
+            array = array.array
+        if has_own_dispatch(array):
+            raise TypeError(f"a Tensor wraps a NumPy or CuPy array, not a {type(array).__name__}")
+        self.array = array if is_device_array(array) else np.asanyarray(array)
+
+    def __array_function__(
+        self,
+        function: Callable[..., Any],
+        types: Collection[type],
+        arguments: tuple[Any, ...],
+        keywords: dict[str, Any],
+    ) -> Any:
+        plain = [x.array if type(x) is Tensor else unwrap(x) for x in arguments]
+        named = {name: unwrap(value) for name, value in keywords.items()} if keywords else keywords
+        handler = HANDLERS.get(function)
+        result = NotImplemented if handler is None else handler(*plain, **named)
+        if result is NotImplemented:
+            if len(types) > 1:
+                result = function(*plain, **named)
+            else:  # this way also serves like=, and Tensors in containers that unwrap leaves alone
+                own = (type(self.array),)
+                result = self.array.__array_function__(function, own, tuple(plain), named)
+        if keywords and result is named.get("out"):
+            return keywords.get("out")
+        return wrap(result)
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **keywords: Any) -> Any:
+        plain = [x.array if type(x) is Tensor else unwrap(x) for x in inputs]
+        named = {name: unwrap(value) for name, value in keywords.items()} if keywords else keywords
+        result = NotImplemented
+        if ufunc is np.matmul and method == "__call__" and named.keys() <= {"out"}:
+            result = matmul(*plain, *named.get("out", ()))
+        if result is NotImplemented:
+            result = getattr(ufunc, method)(*plain, **named)
+        outs = keywords.get("out")
+        if outs is None:
+            return wrap(result)
+        if len(outs) == 1:
+            return outs[0]
+        return tuple([wrap(x) if out is None else out for x, out in zip(result, outs)])
+
+    def __matmul__(self, other: Any) -> Any:
+        return _product(self.array, unwrap(other))
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return _product(unwrap(other), self.array)
+
+    def __imatmul__(self, other: Any) -> "Tensor":
+        if matmul(self.array, unwrap(other), self.array) is NotImplemented:
+            self.array @= unwrap(other)
+        return self
+
+    def __getattr__(self, name: str) -> Any:
+        # Protocols such as __array_interface__ would let other libraries go round the wrapper.
+        if name.startswith("_") or name == "array":
+            raise AttributeError(f"'Tensor' object has no attribute {name!r}")
+        found = getattr(self.array, name)
+        if not callable(found):
+            return wrap(found)
+
+        def method(*arguments: Any, **keywords: Any) -> Any:
+            named = {name: unwrap(value) for name, value in keywords.items()}
+            return wrap(found(*unwrap(arguments), **named))
+
+        return method
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self.array, dtype, copy=copy)
+
+    def __dlpack__(self, **keywords: Any) -> Any:
+        return self.array.__dlpack__(**keywords)
+
+    def __dlpack_device__(self) -> Any:
+        return self.array.__dlpack_device__()
+
+    def __getitem__(self, index: Any) -> Any:
+        return wrap(self.array[unwrap(index)])
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self.array[unwrap(index)] = unwrap(value)
+
+    def __iter__(self) -> Iterator[Any]:
+        return map(wrap, self.array)
+
+    def __copy__(self) -> "Tensor":
+        return wrap(self.array.copy(order="K"))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Tensor, (self.array,)
+
+    def __repr__(self) -> str:
+        return "Tensor(" + repr(self.array).replace("\n ", "\n" + " " * 8) + ")"
+
+
+def unwrap(value: Any) -> Any:
+    """`value` with the arrays in place of its Tensors, also inside lists and tuples."""
+    kind = type(value)
+    if kind is np.ndarray or kind in _NEVER_ARRAYS:
+        return value
+    if kind is list or kind is tuple:
+        return kind(map(unwrap, value))
+    return value.array if isinstance(value, Tensor) else value
+
+
+def wrap(value: Any) -> Any:
+    """`value` with Tensors in place of its arrays. Scalars stay as they are."""
+    if isinstance(value, np.ndarray) or is_device_array(value):
+        tensor = object.__new__(Tensor)
+        tensor.array = value
+        return tensor
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(wrap, value))
+    # Only the first item is looked at, so that the result of tolist() is not walked.
+    if type(value) is list and value and hasattr(value[0], "ndim"):
+        return list(map(wrap, value))
+    return value
+
+
+def _product(left: Any, right: Any) -> Any:
+    result = matmul(left, right)
+    return wrap(left @ right if result is NotImplemented else result)
+
+
+def _forwarded(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *others: wrap(function(self.array, *map(unwrap, others)))
+
+
+def _reflected(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, other: wrap(function(unwrap(other), self.array))
+
+
+def _in_place(function: Callable[..., Any]) -> Callable[..., Any]:
+    def method(self: Tensor, other: Any) -> Tensor:
+        function(self.array, unwrap(other))
+        return self
+
+    return method
+
+
+def _as_method(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda self, *arguments, **keywords: function(self, *arguments, **keywords)
+
+
+def _attribute(name: str) -> property:
+    def assign(self: Tensor, value: Any) -> None:
+        setattr(self.array, name, unwrap(value))
+
+    read = operator.attrgetter(f"array.{name}")
+    return property((lambda self: wrap(read(self))) if name in ("real", "imag") else read, assign)
+
+
+def _add_array_behaviour() -> None:
+    members: dict[str, Any] = {"__rdivmod__": _reflected(divmod)}
+    for name in "add sub mul truediv floordiv mod pow and or xor lshift rshift".split():  # noqa: SIM905
+        function = getattr(operator, f"__{name}__")
+        members[f"__{name}__"] = _forwarded(function)
+        members[f"__r{name}__"] = _reflected(function)
+        members[f"__i{name}__"] = _in_place(getattr(operator, f"__i{name}__"))
+    for name in "lt le gt ge eq ne neg pos abs invert index contains".split():  # noqa: SIM905
+        members[f"__{name}__"] = _forwarded(getattr(operator, name))
+    for builtin in (bool, int, float, complex, str, len, format, divmod):
+        members[f"__{builtin.__name__}__"] = _forwarded(builtin)
+    for name in ("sum", "prod", "max", "min", "dot", "trace"):
+        members[name] = _as_method(getattr(np, name))
+    for name in ("shape", "dtype", "ndim", "size", "strides", "flat", "real", "imag"):
+        members[name] = _attribute(name)
+    for name, member in members.items():
+        setattr(Tensor, name, member)
+
+
+_add_array_behaviour()
