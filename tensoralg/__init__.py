@@ -8,7 +8,7 @@ from tensoralg.api.foreign.backend import array as array
 from tensoralg.api.foreign.backend import log10 as log10
 from tensoralg.api.foreign.backend import max as max
 from tensoralg.api.foreign.backend import stack as stack
-from tensoralg.api.plans import Plan, Spec, plan
+from tensoralg.api.plans import Plan, Spec, load_plan, plan
 from tensoralg.api.primitives import contract, elementwise, permute, reduce
 from tensoralg.api.tensor import Tensor, patch_numpy
 from tensoralg.api.tensordot import tensordot, transpose
@@ -26,6 +26,7 @@ __all__ = [
     "einsum",
     "einsum_path",
     "elementwise",
+    "load_plan",
     "options",
     "patch_numpy",
     "permute",

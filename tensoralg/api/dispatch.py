@@ -1,12 +1,16 @@
 """The path of every public call: build a key, look up the bound call, run it."""
 
-from collections.abc import Hashable, Sequence
+import importlib
+import sys
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
+
+import numpy as np
 
 from tensoralg import settings
 from tensoralg.api.binding import bind
-from tensoralg.api.operands import has_own_dispatch, library_of
-from tensoralg.api.transfers import run_converted
+from tensoralg.api.operands import foreign_module, has_own_dispatch, is_device_array
+from tensoralg.api.transfers import library_for, run_converted
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.caching import BoundedCache, global_cache, memoize
 from tensoralg.planning.requests import Request
@@ -15,8 +19,14 @@ from tensoralg.planning.requests import Request
 # options in scope and then those arguments, and only when the call has not been seen before.
 Recipe = tuple[Any, ...]
 
+# Takes the arguments of `dispatch`, for one combination of operand types.
+Handler = Callable[[Recipe, Sequence[Any], Any, tuple[Any, ...], BoundedCache[Runner]], Any]
+
 _runners: BoundedCache[Runner] = global_cache(4096)
+_handlers: BoundedCache[Handler] = global_cache(256)
 _scoped = settings.scoped.get
+# The types that runners take as they are. CuPy's joins when its first array arrives.
+_native: set[type] = {np.ndarray}
 
 
 def dispatch(
@@ -27,16 +37,80 @@ def dispatch(
     runners: BoundedCache[Runner] = _runners,
 ) -> Any:
     """Run a call, or return NotImplemented if an operand has its own ``__array_function__``."""
-    try:
-        runner = runners[_key(recipe, operands, out)]
-    except (KeyError, AttributeError, TypeError):
-        pass
-    else:
-        return runner(operands, out, scalars)
-    if any(map(has_own_dispatch, (*operands, out))):
-        return NotImplemented
-    request = _request(recipe, settings.current())
-    library = library_of(operands, out, request.options.device)
+    if operands and (kind := type(operands[0])) in _native:
+        try:
+            if out is None and len(operands) == 2:  # `_key`, written out for the commonest call
+                a, b = operands
+                runner = runners[  # type: ignore[index]
+                    recipe, _scoped(),
+                    kind, a.shape, a.strides, a.dtype,
+                    type(b), b.shape, b.strides, b.dtype,
+                ]  # fmt: skip
+            else:
+                runner = runners[_key(recipe, operands, out)]
+        except (KeyError, AttributeError, TypeError):
+            pass
+        else:
+            return runner(operands, out, scalars)
+    # This comes before any cache, since torch.compile traces it.
+    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
+        from tensoralg.api.foreign.pytorch import compiled
+
+        if compiled.is_traced(operands):
+            return compiled.call(recipe, operands, out, scalars, runners)
+    types = (type(out), *map(type, operands))
+    handler = _handlers.get(types) or _handlers.store(types, _handler(operands, out))
+    return handler(recipe, operands, out, scalars, runners)
+
+
+def request_of(recipe: Recipe) -> Request:
+    return _request(recipe, settings.current())
+
+
+def fixed_recipe(request: Request) -> Recipe:
+    """A recipe that ignores the options in scope, and is quick to hash."""
+    return (lambda scoped: request,)
+
+
+def _handler(operands: Sequence[Any], out: Any) -> Handler:
+    values = list({type(value): value for value in (*operands, out)}.values())
+    if any(map(has_own_dispatch, values)):
+        return lambda *arguments: NotImplemented
+    module = foreign_module(values)
+    if module is not None:
+        return importlib.import_module(f"tensoralg.api.foreign.{module}").call
+    if any(map(is_device_array, values)):
+        if "cupy" in sys.modules:
+            _native.add(sys.modules["cupy"].ndarray)
+    elif out is None or type(out) is np.ndarray:
+        return _call_on_host
+    return _call_converted
+
+
+def _call_on_host(
+    recipe: Recipe,
+    operands: Sequence[Any],
+    out: Any,
+    scalars: tuple[Any, ...],
+    runners: BoundedCache[Runner],
+) -> Any:
+    """A short cut for scalars, lists and subclasses of ndarray."""
+    arrays = list(map(np.asarray, operands))
+    runner = runners.get(_key(recipe, arrays, out))
+    if runner is None:
+        return _call_converted(recipe, arrays, out, scalars, runners)
+    return runner(arrays, out, scalars)
+
+
+def _call_converted(
+    recipe: Recipe,
+    operands: Sequence[Any],
+    out: Any,
+    scalars: tuple[Any, ...],
+    runners: BoundedCache[Runner],
+) -> Any:
+    request = request_of(recipe)
+    library = library_for(request.options, operands, out)
 
     def run(arrays: Sequence[Array], target: Array | None) -> Array:
         key = _key(recipe, arrays, target)

@@ -11,23 +11,59 @@ from tensoralg.arrays.protocols import Library
 
 _SCALARS = (bool, int, float, complex, np.generic)
 _GPU_PACKAGES = ("cupy", "nvmath")
+_DLPACK_CUDA_DEVICES = (2, 13)  # device memory and managed memory
 
 
 def is_device_array(value: Any) -> bool:
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(value, cupy.ndarray):
+    if _is_instance(value, "cupy", "ndarray"):
         return True
+    if is_tensor(value):
+        return value.is_cuda
+    if _is_instance(value, "jax.core", "Tracer"):
+        return False
+    if _is_instance(value, "jax", "Array"):
+        return next(iter(value.devices())).platform == "gpu"
+    if is_dlpack_array(value):
+        return value.__dlpack_device__()[0] in _DLPACK_CUDA_DEVICES
     return hasattr(type(value), "__cuda_array_interface__")
 
 
+def is_tensor(value: Any) -> bool:
+    return _is_instance(value, "torch", "Tensor")
+
+
+def is_dlpack_array(value: Any) -> bool:
+    """Whether this is another library's array, to be borrowed and answered in kind."""
+    if isinstance(value, np.ndarray) or _is_instance(value, "cupy", "ndarray"):
+        return False
+    return hasattr(type(value), "__dlpack_device__") or _is_instance(value, "jax.core", "Tracer")
+
+
 def has_own_dispatch(value: Any) -> bool:
-    """Whether NumPy would hand the call to this operand, as for units or sparse arrays."""
+    """Whether the call is handed to this operand, as NumPy does for units or sparse arrays."""
     handler = getattr(type(value), "__array_function__", np.ndarray.__array_function__)
-    return handler is not np.ndarray.__array_function__ and not is_device_array(value)
+    return not (
+        handler is np.ndarray.__array_function__
+        or _is_instance(value, "cupy", "ndarray")
+        or _is_instance(value, "dask.array", "Array")
+    )
+
+
+def foreign_module(values: Sequence[Any]) -> str | None:
+    """The module of ``api.foreign`` that takes a call with these types in it, if any does."""
+    if any(_is_instance(value, "dask.array", "Array") for value in values):
+        return "dask_arrays"
+    if any(map(is_tensor, values)):
+        return "pytorch.calls"
+    return "dlpack" if any(map(is_dlpack_array, values)) else None
 
 
 def library_of(operands: Sequence[Any], out: Any, device: str | None) -> Library:
     """Scalars go with any library. Host and device arrays only mix if `device` is given."""
+    if any(map(is_tensor, operands)):
+        from tensoralg.arrays.pytorch import TORCH_CUDA, TORCH_HOST
+
+        return TORCH_CUDA if any(map(is_device_array, operands)) else TORCH_HOST
     named = {f"operand {position}": operand for position, operand in enumerate(operands)}
     if out is not None:
         if not isinstance(out, np.ndarray) and not is_device_array(out):
@@ -61,3 +97,8 @@ def require_gpu_packages() -> None:
                 f"GPU arrays need {name}. Install it with: pip install 'tensoralg[cuda13]' "
                 "(or 'tensoralg[cuda12]' for a CUDA 12 driver)"
             ) from error
+
+
+def _is_instance(value: Any, module: str, name: str) -> bool:
+    """A library that is not loaded can have made no array, so none is imported to find out."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

@@ -1,15 +1,18 @@
 """``tensordot`` and ``transpose``, which tensor-network libraries call beside ``einsum``."""
 
 import operator
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
 from tensoralg import settings
 from tensoralg.api.dispatch import dispatch
+from tensoralg.api.operands import is_tensor
 from tensoralg.planning.requests import Request
 from tensoralg.planning.subscripts import from_lists
+
+Axes = int | tuple[tuple[int, ...], tuple[int, ...]]
 
 _numpy_tensordot = np.tensordot  # users may put ours in its place
 
@@ -24,15 +27,21 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
         shapes = a.shape, b.shape
     except AttributeError:
         shapes = np.shape(a), np.shape(b)
-    try:
-        first, second = axes
-        pairs = tuple(first), tuple(second)
-    except TypeError:
-        pairs = _read_axes(axes)
-    result = dispatch((_tensordot_request, pairs, shapes, *options.items()), (a, b))
+    if type(axes) is not int:
+        try:
+            first, second = axes
+            axes = tuple(first), tuple(second)
+        except TypeError:
+            axes = _read_axes(axes)
+    if options:
+        result = dispatch((tensordot_request, axes, shapes, *options.items()), (a, b))
+    else:
+        result = dispatch((tensordot_request, axes, shapes), (a, b))
+    if type(result) is np.ndarray:
+        return result
     if result is NotImplemented:
         return _numpy_tensordot(a, b, axes)
-    if len(shapes[0]) == len(shapes[1]) == len(pairs[0]) and not hasattr(result, "__dlpack__"):
+    if isinstance(result, np.generic) or not hasattr(result, "shape"):
         return np.asarray(result)  # unlike einsum, NumPy's tensordot gives no scalars
     return result
 
@@ -43,31 +52,29 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
     >>> transpose([[1, 2, 3]]).shape
     (3, 1)
     """
-    if hasattr(a, "permute") and hasattr(a, "ndim"):  # PyTorch's transpose swaps only two axes
+    if type(a) is np.ndarray:
+        return a.transpose(axes)  # type: ignore[arg-type]
+    if is_tensor(a):  # PyTorch's transpose swaps only two axes
         return a.permute(tuple(reversed(range(a.ndim)) if axes is None else axes))
     return np.transpose(a, axes)  # type: ignore[arg-type]
 
 
-def _read_axes(axes: Any) -> tuple[tuple[Any, ...], tuple[Any, ...]]:
-    if not np.iterable(axes):
-        count = operator.index(axes)
-        return tuple(range(-count, 0)), tuple(range(count))
-    first, second = (tuple(side) if np.iterable(side) else (side,) for side in axes)
-    return first, second
-
-
-def _tensordot_request(
+def tensordot_request(
     scoped: settings.Options,
-    pairs: tuple[tuple[int, ...], ...],
-    shapes: tuple[tuple[int, ...], ...],
+    axes: Axes,
+    shapes: Sequence[Sequence[int]],
     *options: tuple[str, Any],
 ) -> Request:
+    left, right, output = tensordot_labels(axes, shapes)
+    return Request(from_lists([left, right], output), scoped.updated(dict(options)), order="C")
+
+
+def tensordot_labels(axes: Axes, shapes: Sequence[Sequence[int]]) -> list[list[int]]:
+    """The labels of both operands and of the result. torch.compile traces this."""
+    pairs = (range(-axes, 0), range(axes)) if isinstance(axes, int) else axes
     if len(pairs[0]) != len(pairs[1]):
         raise ValueError(f"axes has {len(pairs[0])} axes of a but {len(pairs[1])} of b")
-    first, second = (
-        np.lib.array_utils.normalize_axis_tuple(side, len(shape), name)
-        for side, shape, name in zip(pairs, shapes, "ab")
-    )
+    first, second = _checked(pairs[0], len(shapes[0]), "a"), _checked(pairs[1], len(shapes[1]), "b")
     left = list(range(len(shapes[0])))
     right = list(range(len(left), len(left) + len(shapes[1])))
     for i, j in zip(first, second):
@@ -76,5 +83,21 @@ def _tensordot_request(
                 f"axis {i} of a has size {shapes[0][i]} but axis {j} of b has size {shapes[1][j]}"
             )
         right[j] = i
-    output = [label for label in left + right if label not in first]
-    return Request(from_lists([left, right], output), scoped.updated(dict(options)), order="C")
+    return [left, right, [label for label in left + right if label not in first]]
+
+
+def _checked(axes: Sequence[int], rank: int, owner: str) -> list[int]:
+    for axis in axes:
+        if not -rank <= axis < rank:
+            raise np.exceptions.AxisError(axis, rank, owner)
+    positive = [operator.index(axis) % rank for axis in axes]
+    if len(set(positive)) < len(positive):
+        raise ValueError(f"axes names an axis of {owner} twice")
+    return positive
+
+
+def _read_axes(axes: Any) -> Axes:
+    if not np.iterable(axes):
+        return operator.index(axes)
+    first, second = (tuple(side) if np.iterable(side) else (side,) for side in axes)
+    return first, second

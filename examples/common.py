@@ -1,0 +1,38 @@
+"""What the examples share: their size, their device and their report."""
+
+import argparse
+import time
+
+import numpy as np
+
+
+def choose(small, full):
+    """`small` if the example was started with --small."""
+    parser = argparse.ArgumentParser()
+    parser.add_argument("--small", action="store_true", help="a quick run at a small size")
+    return small if parser.parse_args().small else full
+
+
+def array_module():
+    """CuPy if there is a GPU, else NumPy."""
+    try:
+        import cupy
+    except ImportError:
+        return np
+    return cupy if cupy.cuda.is_available() else np
+
+
+def host_array_device():
+    """The ``device`` option for clients that keep their data in NumPy arrays."""
+    return None if array_module() is np else "cuda"
+
+
+def compare(quantity, jobs):
+    """Run each job twice, as the first run also plans and compiles. A job returns a number."""
+    for name, job in jobs.items():
+        seconds = []
+        for _ in range(2):
+            start = time.perf_counter()
+            answer = job()
+            seconds.append(time.perf_counter() - start)
+        print(f"{name:<22} {quantity} {answer:.10g}  {seconds[1]:.3g} s (first {seconds[0]:.3g} s)")

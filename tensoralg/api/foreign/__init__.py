@@ -1,0 +1,1 @@
+"""Calls on arrays that are neither NumPy's nor CuPy's. Each module loads when first needed."""

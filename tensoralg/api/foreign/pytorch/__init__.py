@@ -1,0 +1,1 @@
+"""Calls on PyTorch tensors: running them, differentiating them and compiling them."""

@@ -1,0 +1,81 @@
+"""Checks the operands of a call that has a tensor in it, and makes tensors of the rest."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+from tensoralg.arrays.protocols import Array
+from tensoralg.arrays.pytorch import TORCH_HOST
+
+is_wrapper = torch._C._functorch.is_functorch_wrapped_tensor
+
+_AUTOCAST_DTYPES = (torch.float32, torch.float16, torch.bfloat16)
+
+
+def as_tensors(operands: Sequence[Any], out: Any, device: str | None) -> list[Array]:
+    """Tensors on one device. As in PyTorch, a CPU tensor with no axes goes with any device."""
+    if out is not None and not isinstance(out, torch.Tensor):
+        raise TypeError(f"out must be a tensor, as the operands are, not {type(out).__name__}")
+    named = {
+        f"operand {position}": _checked(f"operand {position}", TORCH_HOST.convert(operand))
+        for position, operand in enumerate(operands)
+    }
+    if out is not None:
+        named["out"] = _checked("out", out)
+    leader = next((name for name, tensor in named.items() if tensor.is_cuda), None)
+    if leader is not None:
+        target = named[leader].device
+        for name, tensor in named.items():
+            may_move = tensor.is_cpu and name != "out" and (device or tensor.ndim == 0)
+            if tensor.device != target and not may_move:
+                raise TypeError(
+                    f"{leader} is on {target} but {name} is on {tensor.device}; move one of them"
+                )
+            named[name] = tensor.to(target)
+    return list(named.values())[: len(operands)]
+
+
+def refuse_derivatives(tensors: Sequence[Array], out: Array | None) -> None:
+    """For calls that autograd cannot follow."""
+    for position, tensor in enumerate(tensors if out is None else (*tensors, out)):
+        if (tensor.requires_grad and torch.is_grad_enabled()) or (
+            forward_ad.unpack_dual(tensor).tangent is not None
+        ):
+            name = f"operand {position}" if position < len(tensors) else "out"
+            raise RuntimeError(
+                f"{name} needs a gradient, but only einsum and tensordot without out= are "
+                "differentiable; detach it, or make the call under torch.no_grad()"
+            )
+
+
+def autocast(tensors: Sequence[Array]) -> Sequence[Array]:
+    """The casts that ``torch.autocast`` makes before a matrix product."""
+    kind = tensors[0].device.type
+    if not torch.is_autocast_enabled(kind):
+        return tensors
+    dtype = torch.get_autocast_dtype(kind)
+    return [x.to(dtype) if x.dtype in _AUTOCAST_DTYPES else x for x in tensors]
+
+
+def has_plain_memory(tensor: Array) -> bool:
+    """False for subclasses that redefine every operator, such as fake and distributed tensors."""
+    return type(tensor).__torch_dispatch__ is torch.Tensor.__torch_dispatch__
+
+
+def _checked(name: str, tensor: Array) -> Array:
+    if not has_plain_memory(tensor):
+        raise TypeError(f"{name} is a {type(tensor).__name__}, whose data is not plain memory")
+    if tensor.layout is not torch.strided or tensor.is_nested:
+        raise TypeError(f"{name} is sparse or nested; only dense tensors are supported")
+    if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
+        raise TypeError(f"{name} is on {tensor.device}; only the CPU and CUDA are supported")
+    if is_wrapper(tensor) or not tensor.numel():
+        return tensor
+    if tensor._is_zerotensor():  # autograd's zeros, which have no memory
+        if name != "out":
+            return tensor.clone()
+    elif tensor.untyped_storage().data_ptr():
+        return tensor
+    raise ValueError(f"{name} has no memory: its storage has been freed")

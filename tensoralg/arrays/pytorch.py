@@ -1,0 +1,139 @@
+"""PyTorch tensors. This module is imported when the first one arrives."""
+
+import ctypes
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from tensoralg.arrays.protocols import Array
+from tensoralg.planning import dtypes
+from tensoralg.planning.requests import Layout
+from tensoralg.planning.steps import dense_strides, reach
+
+_CUDA = torch.device("cuda")  # with no number, it means the current device
+
+
+def numpy_dtype(dtype: Any) -> np.dtype:
+    if dtype is torch.bfloat16:
+        try:
+            import ml_dtypes
+        except ImportError as error:
+            raise ImportError(
+                "bfloat16 tensors need ml_dtypes. Install it with: pip install 'tensoralg[torch]'"
+            ) from error
+        return np.dtype(ml_dtypes.bfloat16)
+    name = str(dtype).removeprefix("torch.")
+    if name not in np.sctypeDict or np.dtype(name).kind not in "biufc" or "float8" in name:
+        raise TypeError(f"tensors of dtype {dtype} are not supported")
+    return np.dtype(name)
+
+
+def torch_dtype(dtype: np.dtype) -> Any:
+    if not dtypes.is_machine_number(dtype):
+        raise TypeError(f"PyTorch has no dtype like {dtype}")
+    return getattr(torch, dtype.name)
+
+
+def from_host(value: Any) -> Array:
+    """A tensor that shares the memory of a NumPy result."""
+    array = np.asarray(value)
+    if dtypes.is_bfloat16(array.dtype):
+        return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
+    return torch.from_numpy(array)
+
+
+def host_viewer(layout: Layout) -> Callable[[Array], np.ndarray]:
+    """A function from CPU tensors to NumPy views, which are valid while the tensor lives.
+
+    ``Tensor.numpy`` refuses bfloat16, and forbids the caller ever to resize the tensor again.
+    """
+    shape, strides, dtype = layout.shape, layout.strides, layout.dtype
+    if 0 in shape:
+        return lambda tensor: np.empty(shape, dtype)
+    memory_at = (ctypes.c_char * reach(shape, strides, dtype.itemsize)[1]).from_address
+    ndarray: Any = np.ndarray
+    return lambda tensor: ndarray(shape, dtype, memory_at(tensor.data_ptr()), 0, strides)
+
+
+def diagonal_view(tensor: Array, modes: Sequence[int], wanted: Sequence[int]) -> Array:
+    """A view with one axis for each mode, in the order `wanted`. Autograd follows it."""
+    present = list(modes)
+    for mode in wanted:
+        while present.count(mode) > 1:
+            first = present.index(mode)
+            second = present.index(mode, first + 1)
+            tensor = tensor.diagonal(0, first, second)
+            del present[second], present[first]
+            present.append(mode)
+    return tensor.permute([present.index(mode) for mode in wanted])
+
+
+class TorchArrays:
+    """The bits that mark a tensor as lazily conjugated or negated must be clear."""
+
+    address = staticmethod(torch.Tensor.data_ptr)
+    device = staticmethod(torch.Tensor.get_device)
+
+    def __init__(self, on_gpu: bool) -> None:
+        self.on_gpu = on_gpu
+        # What Triton uses. The public current_stream builds an object, which takes microseconds.
+        self.stream = getattr(torch._C, "_cuda_getCurrentRawStream", _current_stream)
+
+    def convert(self, value: Any) -> Array:
+        if isinstance(value, torch.Tensor):
+            return value
+        if hasattr(value, "__cuda_array_interface__"):
+            return torch.from_dlpack(value)
+        array = np.asarray(value)
+        if not (array.flags.writeable and array.dtype.isnative) or any(
+            stride < 0 or stride % array.itemsize for stride in array.strides
+        ):
+            array = array.astype(array.dtype.newbyteorder("="))  # tensors have no such layout
+        return from_host(array)
+
+    def layout(self, array: Array) -> Layout:
+        dtype = numpy_dtype(array.dtype)
+        strides = tuple([stride * dtype.itemsize for stride in array.stride()])
+        return Layout(tuple(array.shape), strides, dtype)
+
+    def viewer(self, given: Layout, wanted: Layout) -> Callable[[Array], Array]:
+        strides = [stride // wanted.dtype.itemsize for stride in wanted.strides]
+        return lambda array: array.as_strided(wanted.shape, strides)
+
+    def copy(self, array: Array) -> Array:
+        return array.clone()
+
+    def overlap_test(self, first: Layout, second: Layout) -> Callable[[Array, Array], bool]:
+        low, high = first.overlapping_distances(second)
+        return lambda a, b: low < a.data_ptr() - b.data_ptr() < high
+
+    def allocator(
+        self, shape: tuple[int, ...], dtype: np.dtype, axes: tuple[int, ...]
+    ) -> Callable[[], Array]:
+        # Not a transposed view: autograd would forbid changing such a result in place.
+        strides = dense_strides([max(extent, 1) for extent in shape])
+        return functools.partial(
+            torch.empty_strided,
+            tuple([shape[axis] for axis in axes]),
+            tuple([strides[axis] for axis in axes]),
+            dtype=torch_dtype(dtype),
+            device=_CUDA,
+        )
+
+    def scratch(self, nbytes: int) -> tuple[object, int]:
+        try:
+            memory = torch.empty(nbytes, dtype=torch.uint8, device=_CUDA)
+        except torch.OutOfMemoryError as error:
+            raise MemoryError(str(error)) from error
+        return memory, memory.data_ptr()
+
+
+def _current_stream(device: int) -> int:
+    return torch.cuda.current_stream(device).cuda_stream
+
+
+TORCH_HOST = TorchArrays(on_gpu=False)
+TORCH_CUDA = TorchArrays(on_gpu=True)
