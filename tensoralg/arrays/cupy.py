@@ -1,6 +1,7 @@
 """CuPy arrays. This module is imported when the first one arrives."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -13,6 +14,9 @@ from tensoralg.planning.requests import Layout
 
 class CupyArrays:
     on_gpu = True
+    # These run for every operand of every call, and are quicker than methods.
+    address = staticmethod(operator.attrgetter("data.ptr"))
+    device = staticmethod(operator.attrgetter("data.device_id"))
 
     def convert(self, value: Any) -> Array:
         if type(value) is cupy.ndarray:
@@ -34,15 +38,9 @@ class CupyArrays:
         with array.device:
             return array.copy(order="K")
 
-    def address(self, array: Array) -> int:
-        return array.data.ptr
-
     def overlap_test(self, first: Layout, second: Layout) -> Callable[[Array, Array], bool]:
         low, high = first.overlapping_distances(second)
         return lambda a, b: low < a.data.ptr - b.data.ptr < high
-
-    def device(self, array: Array) -> int:
-        return array.data.device_id
 
     def stream(self, device: int) -> int:
         return cupy.cuda.get_current_stream(device).ptr

@@ -8,6 +8,8 @@ from tensoralg.kernels import ir
 from tensoralg.kernels.cuda_helpers import HELPERS
 from tensoralg.kernels.values import COMPARISONS, FLOAT16, Type, Value
 
+ENTRY = "tensoralg_kernel"
+
 _TYPES = {
     "bool": "bool",
     "int8": "signed char",
@@ -36,10 +38,11 @@ def source(kernel: ir.Kernel) -> str:
     bounds = f"__launch_bounds__({kernel.threads}, {kernel.resident_blocks})"
     return "\n".join(
         [
+            f"// The {kernel.name} kernel of tensoralg.",
             f"struct alignas(16) Parameters {{ char bytes[{kernel.parameter_bytes}]; }};",
             *helpers,
             f'extern "C" __global__ void {bounds}',
-            f"{kernel.name}(const __grid_constant__ Parameters parameters) {{",
+            f"{ENTRY}(const __grid_constant__ Parameters parameters) {{",
             "  extern __shared__ __align__(128) char shared_memory[];",
             "  const unsigned thread = threadIdx.x, block = blockIdx.x;",
             body,

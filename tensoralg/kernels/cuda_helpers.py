@@ -42,6 +42,9 @@ template <class T> __device__ inline void exchange(T& value, int distance) {
     "copy_async<": """
 template <int lanes, class T, class I, class J>
 __device__ inline void copy_async(T* target, I to, const T* source, J from, bool valid) {
+#if __CUDA_ARCH__ < 800
+  for (int lane = 0; lane < lanes; ++lane) target[to + lane] = valid ? source[from + lane] : T(0);
+#else
   constexpr int bytes = lanes * sizeof(T);
   const unsigned address = (unsigned)__cvta_generic_to_shared(target + to);
   if constexpr (bytes == 16) {
@@ -52,14 +55,21 @@ __device__ inline void copy_async(T* target, I to, const T* source, J from, bool
                  :: "r"(address), "l"(source + from), "n"(bytes), "r"(valid ? bytes : 0)
                  : "memory");
   }
+#endif
 }
 """,
     "commit_copies(": """
-__device__ inline void commit_copies() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+__device__ inline void commit_copies() {
+#if __CUDA_ARCH__ >= 800
+  asm volatile("cp.async.commit_group;" ::: "memory");
+#endif
+}
 """,
     "await_copies<": """
 template <int pending> __device__ inline void await_copies() {
+#if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");
+#endif
 }
 """,
     "multiply_tiles(": """

@@ -162,10 +162,10 @@ class Builder:
 
     def shared(self, byte_offset: Operand, of_type: Type, hint: str) -> Buffer:
         """Part of the scratch memory that the threads of a block share."""
-        return self._point(hint, of_type, "shared", None, _index(byte_offset))
+        return self._point(hint, of_type, "shared", None, as_index(byte_offset))
 
     def advance(self, buffer: Buffer, offset: Operand) -> Buffer:
-        offset = _index(offset)
+        offset = as_index(offset)
         if offset.known == 0:
             return buffer
         return self._point(buffer.name.rsplit("_", 1)[0], buffer.type, buffer.space, buffer, offset)
@@ -179,14 +179,14 @@ class Builder:
         hint: str = "loaded",
     ) -> Value:
         target = self._name(hint, buffer.type.times(lanes))
-        self._open.append(Load(target, buffer, _index(index), _unless_true(valid)))
+        self._open.append(Load(target, buffer, as_index(index), _unless_true(valid)))
         return target
 
     def store(
         self, buffer: Buffer, index: Operand, value: Value, valid: Value | None = None
     ) -> None:
         value = as_value(value, buffer.type.times(value.type.lanes))
-        self._open.append(Store(buffer, _index(index), value, _unless_true(valid)))
+        self._open.append(Store(buffer, as_index(index), value, _unless_true(valid)))
 
     def intrinsic(
         self,
@@ -244,7 +244,7 @@ class Builder:
         return target
 
 
-def _index(index: Operand) -> Value:
+def as_index(index: Operand) -> Value:
     if isinstance(index, Value):
         return index
     return as_value(index, INT32 if abs(index) < 2**31 else INT64)

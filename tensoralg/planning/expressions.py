@@ -53,6 +53,7 @@ class Expression:
             f"<{label.position}>" if isinstance(label, BroadcastAxis) else str(label)
             for label in self.labels
         ]
+        names += ["%", "#"]  # modes -2 and -1, along which a route keeps partial results
         return names, "" if all(isinstance(x, str) and len(x) == 1 for x in given) else " "
 
 

@@ -11,6 +11,7 @@ from tensoralg.planning.routing import Router, Task
 from tensoralg.planning.steps import Access, Modes, Step
 from tensoralg.planning.trees import Cut, Tree, network_of
 
+_MOST_OPERANDS_CHAINED = 1000  # looking for chains triples the time of planning
 _LAYOUTS_KEPT = 3  # for each intermediate, until its consumer has been routed
 _LAUNCHES_WORTH_A_SEARCH = 8  # a step shorter than this many launches tries one layout
 
@@ -60,12 +61,13 @@ class _Search:
 
     def along(self, network: Network, path: Path) -> Stage:
         tree = Tree(self._step, network, path, self._rates)
+        chains = self._router.chains_brief_steps and tree.operand_count <= _MOST_OPERANDS_CHAINED
         for node in range(tree.operand_count, tree.root):
-            stages = [stage for cut in tree.cuts(node) for stage in self._stages(tree, node, cut)]
+            stages = [stage for cut in tree.cuts(node, chains) for stage in self._stages(tree, node, cut)]
             self._kept[node] = list(self._ranked(stages))
         stages = [
             stage
-            for cut in tree.cuts(tree.root)
+            for cut in tree.cuts(tree.root, chains)
             for sources in self._sources(cut)
             for stage in self._last_stages(sources, cut.path)
         ]

@@ -80,6 +80,10 @@ def make_program(
     if problem.is_empty:
         return Program(problem, (), ())
     last, path = lower(problem, router)
+    return assemble(problem, path, last, choose)
+
+
+def assemble(problem: Problem, path: Path, last: Stage, choose: Callable[[Stage], Task]) -> Program:
     operand_count = len(problem.expression.inputs)
     instructions: list[Instruction] = []
 

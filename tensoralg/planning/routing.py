@@ -54,6 +54,8 @@ class Task:
 class Router(ABC):
     """Offers one device's routes. It lives for the making of one plan."""
 
+    chains_brief_steps = False  # whether one launch can run several tiny steps
+
     def __init__(self, options: Options) -> None:
         self.options = options
         self._fastest: dict[tuple[Step, str], Task | None] = {}

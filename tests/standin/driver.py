@@ -59,7 +59,8 @@ def moduleLoadData(image):
 
 
 def moduleGetFunction(module, funcname):
-    if find("module", module).kernel.name != funcname:
+    find("module", module)
+    if funcname != "tensoralg_kernel":
         raise CUDADriverError(500, "named symbol not found")
     return module + 8
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tensoralg.kernels.ir import Buffer, Builder
+from tensoralg.kernels.ir import Buffer, Builder, as_index
 from tensoralg.kernels.values import INT32, Operand, Value, as_value, call
 
 WARP = 32
@@ -23,16 +23,15 @@ def exchange(kernel: Builder, value: Value, distance: Operand) -> Value:
 def copy_async(
     kernel: Builder,
     target: Buffer,
-    target_index: Value,
+    target_index: int,
     source: Buffer,
-    source_index: Value,
+    source_index: int,
     lanes: int,
     valid: Value,
 ) -> None:
     """Start copying 4, 8 or 16 aligned bytes from global to shared memory; zeros if not `valid`."""
-    kernel.intrinsic(
-        "copy_async", target, target_index, source, source_index, valid, constants=[lanes]
-    )
+    to, at = as_index(target_index), as_index(source_index)
+    kernel.intrinsic("copy_async", target, to, source, at, valid, constants=[lanes])
 
 
 def commit_copies(kernel: Builder) -> None:

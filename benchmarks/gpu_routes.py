@@ -1,0 +1,142 @@
+"""Times every candidate route of the longest steps of each workload, beside its predicted time.
+
+    python benchmarks/gpu_routes.py [--workloads FILE] [--name WORD ...] [--save FILE]
+
+The GPU's cost models are fitted to this. Each result is compared with the first candidate's.
+"""
+
+import argparse
+import multiprocessing
+import pickle
+from pathlib import Path
+
+import numpy as np
+
+from tensoralg.cli.bench import workloads
+from tensoralg.engines.cuda import compiler
+from tensoralg.engines.cuda.generated import Generated
+from tensoralg.engines.cuda.router import DeviceRouter
+from tensoralg.engines.cuda.routes import RouteError, Target
+from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.planning.lowering import Stage
+from tensoralg.planning.problems import build_problem
+from tensoralg.planning.programs import assemble, make_program
+from tensoralg.planning.requests import Layout, Request
+from tensoralg.planning.steps import dense_strides, reach
+from tensoralg.planning.subscripts import parse
+from tensoralg.settings import Options
+
+STEPS_OF_EACH = 4
+CANDIDATES_OF_EACH_KIND = 4
+
+
+def candidate_programs(case):
+    """For each long step, (step, a program for each candidate), compiled into the disk cache."""
+    dtype, hardware = np.dtype(case.dtype), Hardware()
+    layouts = [
+        Layout(shape, tuple(dtype.itemsize * n for n in dense_strides(shape)), dtype)
+        for shape in case.shapes
+    ]
+    request = Request(parse(case.subscripts), order="C" if len(layouts) == 1 else "K")
+    problem, stages = build_problem(request, layouts, None), {}
+
+    def note(stage):
+        stages[stage.step.simplified] = stage
+        return stage.task
+
+    make_program(problem, DeviceRouter(Options(), hardware), note)
+    router, found = DeviceRouter(Options(tune=True), hardware), []
+    for stage in sorted(stages.values(), key=lambda stage: -stage.task.seconds)[:STEPS_OF_EACH]:
+        kinds, step = {}, stage.step
+        for task in sorted(router.tasks(step, "auto"), key=lambda task: task.seconds):
+            words = [x for x in ("cuBLAS", "tiled", "cuTENSOR", "fused") if x in task.describe()]
+            if task.seconds < 3 * stage.task.seconds and "(" not in task.describe():
+                kinds.setdefault(tuple(words[:1]), []).append(task)
+        tasks = [task for kind in kinds.values() for task in kind[:CANDIDATES_OF_EACH_KIND]]
+        sources = tuple(range(len(step.inputs)))
+        programs = [
+            assemble(problem, (), Stage(step, x, sources, 0), lambda s: s.task) for x in tasks
+        ]
+        for each in (each for program in programs for each in program.instructions):
+            if isinstance(each.route, Generated):
+                compiler.machine_code(each.route.call().spec, "sm_90")
+        found.append((step, programs))
+    return case.name, found
+
+
+def measure(step, programs):
+    """(instructions, the seconds of each, error) for each program."""
+    import cupy
+
+    from tensoralg.engines.cuda.loading import LoadedProgram
+
+    def sample(tensor):
+        size = reach(tensor.shape, tensor.strides)[1]
+        parts = cupy.random.random(size * (2 if tensor.dtype.kind == "c" else 1), "float32") - 0.5
+        return (parts.view("complex64") if tensor.dtype.kind == "c" else 8 * parts).astype(
+            tensor.dtype
+        )
+
+    arrays, first = [sample(tensor) for tensor in step.tensors], None
+    addresses = [array.data.ptr for array in arrays]
+    addresses[-1:-1] = [0] * (programs[0].operand_count - len(step.inputs))
+    for program in programs:
+        try:
+            loaded = LoadedProgram(program, Target(0, "sm_90", None))
+        except RouteError as error:
+            print("   refused:", error)
+            continue
+        arrays[-1].fill(0)
+        block = cupy.cuda.alloc(loaded.nbytes)
+        slots, times = loaded.slots(addresses, block.ptr), []
+        for command, each in zip(loaded.commands, program.instructions):
+            arguments = (
+                [slots[slot] for slot in command.slots],
+                block.ptr + command.workspace,
+                (),
+                0,
+            )
+            repeats = max(1, min(20, int(2e-3 / each.route.seconds)))
+            start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+            command.launch(*arguments)
+            start.record()
+            for _ in range(repeats):
+                command.launch(*arguments)
+            stop.record()
+            stop.synchronize()
+            times.append(cupy.cuda.get_elapsed_time(start, stop) / 1000 / repeats)
+        values = arrays[-1][:: 1 + 2 * (arrays[-1].size // 200_000)].get().astype("complex128")
+        first = values if first is None else first
+        yield program.instructions, times, np.abs(values - first).max() / np.abs(first).max()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--workloads", type=Path)
+    parser.add_argument("--name", nargs="*", default=[])
+    parser.add_argument("--save", type=Path, help="pickled measurements, for refitting")
+    given = parser.parse_args()
+    cases = (
+        workloads.read_workloads(given.workloads, "cuda")
+        if given.workloads
+        else workloads.shipped("cuda")
+    )
+    records = []
+    with multiprocessing.get_context("spawn").Pool() as pool:
+        planned = pool.imap_unordered(candidate_programs, workloads.select(cases, [], given.name))
+        for name, steps in list(planned):
+            for number, (step, programs) in enumerate(steps):
+                print(f"{name} step {number}")
+                for instructions, times, error in measure(step, programs):
+                    records.append((name, number, step, instructions, times, error))
+                    parts = [
+                        f"{each.route.describe()} {seconds * 1e6:.0f} ({each.route.seconds * 1e6:.0f})"
+                        for each, seconds in zip(instructions, times)
+                    ]
+                    print(f"  {sum(times) * 1e6:8.1f} us  error {error:.0e}  {' + '.join(parts)}")
+    if given.save:
+        given.save.write_bytes(pickle.dumps(records))
+
+
+if __name__ == "__main__":
+    main()

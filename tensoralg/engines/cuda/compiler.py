@@ -1,0 +1,62 @@
+"""Compiles kernels with NVRTC, which needs no GPU, and keeps the machine code on disk."""
+
+import contextlib
+import os
+from collections.abc import Iterable
+
+from tensoralg import disk_cache
+from tensoralg.caching import BoundedCache, global_cache
+from tensoralg.engines.cuda.routes import RouteError
+from tensoralg.kernels.cuda import source
+from tensoralg.kernels.fingerprint import fingerprint
+from tensoralg.kernels.ir import KernelSpec
+
+_codes: BoundedCache[bytes] = global_cache(512)
+
+
+def machine_code(spec: KernelSpec, architecture: str) -> bytes:
+    """A cubin for an architecture such as "sm_90". Its one function is named by `cuda.ENTRY`."""
+    code = _codes.get((spec, architecture))
+    if code is None:
+        key = f"{fingerprint()} {architecture} {spec!r}"
+        code = disk_cache.remembered(
+            "cuda", key, lambda: compile_source(source(spec.build()), architecture)
+        )
+        _codes.store((spec, architecture), code)
+    return code
+
+
+def compile_together(specs: Iterable[KernelSpec], architecture: str) -> None:
+    """Compile on all cores ahead of use. A failure is reported when that kernel is loaded."""
+
+    def attempt(spec: KernelSpec) -> None:
+        with contextlib.suppress(RouteError):
+            machine_code(spec, architecture)
+
+    missing = [spec for spec in dict.fromkeys(specs) if (spec, architecture) not in _codes]
+    if len(missing) > 1:
+        from concurrent.futures import ThreadPoolExecutor
+
+        with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1, 16)) as pool:
+            list(pool.map(attempt, missing))
+
+
+def compile_source(text: str, architecture: str) -> bytes:
+    try:
+        from cuda.bindings import nvrtc
+
+        status, program = nvrtc.nvrtcCreateProgram(text.encode(), b"kernel.cu", 0, [], [])
+    except (ImportError, RuntimeError) as error:
+        raise RouteError("generated", f"NVRTC cannot be loaded: {error}") from error
+    try:
+        options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+        (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
+        if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
+            log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
+            nvrtc.nvrtcGetProgramLog(program, log)
+            raise RouteError("generated", f"NVRTC gave {status.name}: {log[:-1].decode()[:2000]}")
+        code = bytes(nvrtc.nvrtcGetCUBINSize(program)[1])
+        nvrtc.nvrtcGetCUBIN(program, code)
+        return code
+    finally:
+        nvrtc.nvrtcDestroyProgram(program)

@@ -1,0 +1,115 @@
+"""Routes through cuTENSOR: the steps that it takes, and the copies that make the others fit."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from tensoralg.engines.cuda import routes
+from tensoralg.engines.cuda.library_costs import cutensor_seconds
+from tensoralg.engines.cuda.routes import Prepared, Target
+from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.planning import dtypes
+from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.steps import Access, Step
+
+_MOST_MODES = 64
+_TUNED_ALGORITHMS = ("default", "gett", "tgett", "ttgt")
+
+# cuTENSOR's name for each operator that it has. Its relu is left out, since that drops NaN.
+OPERATORS = {
+    None: "IDENTITY",
+    "reciprocal": "RCP",
+    "softplus": "SOFT_PLUS",
+    "softsign": "SOFT_SIGN",
+    **{name: name.upper() for name in ("add", "mul", "max", "min", "conj", "neg", "abs", "sqrt")},
+    **{name: name.upper() for name in ("exp", "log", "sigmoid", "swish", "mish", "ceil", "floor")},
+    **{
+        prefix + name: (prefix + name).upper()
+        for prefix in ("", "a")
+        for name in ("sin", "cos", "tan", "sinh", "cosh", "tanh")
+    },
+}
+
+
+@dataclass(frozen=True)
+class Cutensor:
+    step: Step
+    algorithm: str | int
+    workspace: str | int
+    fast: bool
+    seconds: float
+
+    def describe(self) -> str:
+        name = {"contract": "contraction", "reduce": "reduction", "permute": "permutation"}
+        chosen = "" if self.algorithm == "default" else f" ({self.algorithm})"
+        return f"cuTENSOR {name.get(self.step.kind, 'elementwise')}{chosen}"
+
+    def prepare(self, target: Target) -> Prepared:
+        from tensoralg.engines.cuda.cutensor_calls import prepare
+
+        return prepare(self, target)
+
+
+def is_contraction(step: Step) -> bool:
+    return len(step.inputs) == 2 and step.formula.is_sum_product
+
+
+def tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
+    formula = step.formula
+    if formula.dtype not in dtypes.BLAS_DTYPES or not step.inputs:
+        return
+    if (
+        step.summed
+        and not is_contraction(step)
+        and (len(step.inputs) > 1 or formula.reduce not in OPERATORS)
+    ):
+        return
+    inner = _acceptable(step)
+    if len(inner.simplified.extents) > _MOST_MODES:
+        return
+    if step.kind == "permute" and inner != step:
+        return  # staging is itself a permutation
+    options = router.options
+    algorithms = (options.algorithm,) if is_contraction(step) else ("default",)
+    if options.tune and is_contraction(step) and options.algorithm == "default":
+        algorithms = _TUNED_ALGORITHMS  # type: ignore[assignment]
+    fast = options.precision == "fast"
+    seconds = cutensor_seconds(inner.simplified, hardware, fast)
+    for algorithm in algorithms:
+        yield router.staged(
+            step, inner, Cutensor(inner, algorithm, options.workspace, fast, seconds)
+        )
+
+
+def _acceptable(step: Step) -> Step:
+    """The nearest step in which all tensors have one dtype, positive strides and known operators."""
+    formula, output = step.formula, step.output
+    dtype = output.dtype
+    is_half = dtypes.is_half(dtype) and formula.dtype == dtypes.FLOAT32
+    # Operations that take several passes would round a half type more than once.
+    is_half &= len(step.inputs) == 1 or is_contraction(step)
+    if not (is_half and all(x.dtype == dtype and _takes(step, x) for x in step.inputs)):
+        dtype = formula.dtype
+    finishes = formula.post is None and output.unary is None and min(output.strides, default=1) > 0
+    if len(step.inputs) > 1 and not is_contraction(step):
+        finishes &= formula.alpha is None and output.scale is None
+    if not finishes:
+        dtype = formula.dtype
+    inputs = tuple(
+        x if x.dtype == dtype and _takes(step, x) else step.dense(x.memory_order())
+        for x in step.inputs
+    )
+    if finishes and output.dtype == dtype:
+        return Step(inputs, output, formula)
+    return Step(inputs, step.dense(output.memory_order()), formula.unfinished())
+
+
+def _takes(step: Step, tensor: Access) -> bool:
+    if min(tensor.strides, default=1) <= 0 or routes.data_type(tensor.dtype) is None:
+        return False
+    if tensor.scale is not None and (len(step.inputs) == 1 or is_contraction(step)):
+        return False
+    if tensor.dtype.kind == "c":
+        return tensor.unary in (None, "conj")
+    return tensor.unary is None or (
+        tensor.unary != "conj" and tensor.unary in OPERATORS and not is_contraction(step)
+    )

@@ -1,0 +1,91 @@
+"""Runs a problem on GPU arrays: allocate, then launch on the caller's stream, with no wait."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import cupy
+
+from tensoralg.arrays.protocols import Array, DeviceLibrary
+from tensoralg.caching import BoundedCache
+from tensoralg.engines.cuda.devices import current_hardware
+from tensoralg.engines.cuda.router import DeviceRouter
+from tensoralg.engines.cuda.variants import Variant, with_alignments
+from tensoralg.planning.problems import Problem
+from tensoralg.planning.programs import Program, make_program
+from tensoralg.planning.steps import FULL_ALIGNMENT
+
+_VARIANTS_KEPT = 32
+_VECTOR_ALIGNMENT = 16
+
+
+class DeviceExecutor:
+    def __init__(
+        self, problem: Problem, library: DeviceLibrary, program: Program | None = None
+    ) -> None:
+        """`program` may be the problem's program for the current device, if that is made already."""
+        self._problem, self._library, self._hardware = problem, library, current_hardware()
+        self._address, self._device_of, self._stream = (
+            library.address,
+            library.device,
+            library.stream,
+        )
+        self._current_device = cupy.cuda.runtime.getDevice
+        self._variants: BoundedCache[Variant] = BoundedCache(_VARIANTS_KEPT)
+        if program is not None:
+            self.program = program
+
+    @cached_property
+    def program(self) -> Program:
+        return make_program(
+            self._problem, DeviceRouter(self._problem.request.options, self._hardware)
+        )
+
+    def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
+        device, addresses, bits = self._current_device(), [], 0
+        for array in operands if out is None else (*operands, out):
+            address = self._address(array)
+            if self._device_of(array) != device and address:
+                return self._run_elsewhere(operands, out, scalars)
+            addresses.append(address)
+            bits |= address
+        key = (device, *map(_alignment, addresses)) if bits % FULL_ALIGNMENT else device
+        variant = self._variants.get(key) or self._variants.store(
+            key, self._variant(device, addresses)
+        )
+        if out is None:
+            out = variant.allocate()
+            addresses.append(self._address(out))
+        launch, block = variant.launch, 0
+        if variant.nbytes:
+            try:
+                _owner, block = self._library.scratch(variant.nbytes)
+            except MemoryError:
+                launch, _owner, block = variant.lean_block()
+        launch(addresses, block, scalars, self._stream(device))
+        return out
+
+    def _variant(self, device: int, addresses: Sequence[int]) -> Variant:
+        alignments = list(map(_alignment, addresses))
+        if min(alignments) == FULL_ALIGNMENT and current_hardware() == self._hardware:
+            return Variant(self._problem, self._library, device, self.program)
+        return Variant(with_alignments(self._problem, alignments), self._library, device, None)
+
+    def _run_elsewhere(
+        self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]
+    ) -> Array:
+        named = {f"operand {position}": operand for position, operand in enumerate(operands)}
+        named |= {} if out is None else {"out": out}
+        owners = {self._device_of(x): name for name, x in named.items() if self._address(x)}
+        if len(owners) > 1:
+            places = " but ".join(f"{name} is on GPU {device}" for device, name in owners.items())
+            raise ValueError(f"all arrays must be on one GPU: {places}")
+        with cupy.cuda.Device(*owners):
+            return self.run(operands, out, scalars)
+
+
+def _alignment(address: int) -> int:
+    """Routes only tell apart a few alignments, so a moving view needs few plans."""
+    if address % FULL_ALIGNMENT == 0:
+        return FULL_ALIGNMENT
+    return min(address & -address, _VECTOR_ALIGNMENT)

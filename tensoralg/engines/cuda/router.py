@@ -1,0 +1,69 @@
+"""The routes that the planner may choose from on a GPU."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from tensoralg.engines.cuda import cublas, cutensor, generated
+from tensoralg.engines.cuda.library_costs import multiply_adds_per_second
+from tensoralg.engines.cuda.routes import LAUNCH_SECONDS
+from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.planning import dtypes
+from tensoralg.planning.paths import Rates
+from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.steps import Step, pair_steps
+from tensoralg.settings import Options
+
+
+class DeviceRouter(Router):
+    chains_brief_steps = True
+
+    def __init__(
+        self, options: Options, hardware: Hardware, without: frozenset[str] = frozenset()
+    ) -> None:
+        """`without` names the engines that have failed."""
+        super().__init__(options)
+        self.hardware, self._without = hardware, without
+
+    def rates(self, dtype: np.dtype) -> Rates:
+        rate = 0.8 * multiply_adds_per_second(dtype, self.hardware)
+        return Rates(rate, 0.85 * self.hardware.bytes_per_second / dtype.itemsize, LAUNCH_SECONDS)
+
+    def tasks(self, step: Step, engine: str) -> Iterator[Task]:
+        if not all(dtypes.is_machine_number(x.dtype) for x in (*step.tensors, step.formula)):
+            return
+        allowed = {"generated", "blas", "cutensor"} if engine == "auto" else {engine}
+        allowed -= self._without
+        if "generated" in allowed and _may_be_in_place(step):
+            allowed = {"generated"}
+        # Each source of routes comes with a time that none of them can beat.
+        least = LAUNCH_SECONDS + self._roofline(step)
+        sources = (
+            ("generated", generated.general_tasks, 0),
+            ("blas", cublas.tasks, least + LAUNCH_SECONDS),
+            ("cutensor", cutensor.tasks, least + LAUNCH_SECONDS),
+            ("generated", generated.specialised_tasks, least + generated.SPECIALISING_SECONDS),
+        )
+        best = np.inf
+        for family, source, floor in sources:
+            if family in allowed and (floor < best or self.options.tune):
+                for task in source(self, step, self.hardware):
+                    best = min(best, task.seconds)
+                    yield task
+
+    def _roofline(self, step: Step) -> float:
+        if not step.inputs:
+            return 0
+        points = sum([step.size(looped) for _, looped, _ in pair_steps(step)])
+        fastest = multiply_adds_per_second(step.inputs[0].dtype, self.hardware, fast=True)
+        return max(step.nbytes / self.hardware.bytes_per_second, points / fastest)
+
+
+def _may_be_in_place(step: Step) -> bool:
+    """The libraries forbid an output that is also an input."""
+    output = step.output
+    return not step.summed and any(
+        x.dtype == output.dtype
+        and all(x.stride(mode) == output.stride(mode) for mode in output.modes)
+        for x in step.inputs
+    )

@@ -1,0 +1,72 @@
+"""What a GPU route offers to the executor."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+
+from tensoralg.planning import dtypes
+from tensoralg.planning.routing import Route
+
+# (addresses of the inputs and then the output, address of the workspace, scalars, stream)
+Launch = Callable[[Sequence[int], int, tuple[Any, ...], int], None]
+
+LAUNCH_SECONDS = 3e-6  # the shortest time between two kernels, measured on an H100
+
+_DATA_TYPES = {"f": 0, "d": 1, "e": 2, "F": 4, "D": 5}  # CUDA's cudaDataType, by NumPy's code
+_BFLOAT16 = 14
+
+
+@dataclass(frozen=True)
+class Target:
+    """Where a route is to run."""
+
+    device: int
+    architecture: str
+    most_workspace: int | None  # bytes, or None for as much as a route prefers
+
+
+@dataclass(frozen=True)
+class Prepared:
+    launch: Launch
+    workspace_bytes: int = 0
+
+
+class DeviceRoute(Route, Protocol):
+    def prepare(self, target: Target) -> Prepared:
+        """Raises RouteError if the route turns out not to work here."""
+
+
+class RouteError(RuntimeError):
+    """A library refused a step, or is missing. The step is planned again without this `family`."""
+
+    def __init__(self, family: str, reason: str, expected: bool = False) -> None:
+        super().__init__(reason)
+        self.family, self.expected = family, expected
+
+
+def data_type(dtype: np.dtype) -> int | None:
+    """The code by which NVIDIA's libraries know a floating type."""
+    return _BFLOAT16 if dtypes.is_bfloat16(dtype) else _DATA_TYPES.get(dtype.char)
+
+
+def scalar_addresses(
+    dtype: np.dtype, fixed: Sequence[int], positions: Sequence[int | None]
+) -> Callable[[tuple[Any, ...]], tuple[object, int, int]]:
+    """A function from a call's scalars to alpha and beta in host memory: (owner, both addresses).
+
+    Each is the scalar at its position, or else the fixed number.
+    """
+
+    def place(scalars: tuple[Any, ...]) -> tuple[object, int, int]:
+        pair = np.array(
+            [x if at is None else scalars[at] for x, at in zip(fixed, positions)], dtype
+        )
+        address = pair.ctypes.data
+        return pair, address, address + dtype.itemsize
+
+    if any(position is not None for position in positions):
+        return place
+    constant = place(())
+    return lambda scalars: constant

@@ -1,0 +1,94 @@
+"""Plans and loads a problem for one device and one alignment of its arrays."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from tensoralg.arrays.protocols import DeviceLibrary
+from tensoralg.engines.cuda.devices import hardware_of
+from tensoralg.engines.cuda.graphs import Replayer, repays_a_graph
+from tensoralg.engines.cuda.loading import LoadedProgram
+from tensoralg.engines.cuda.router import DeviceRouter
+from tensoralg.engines.cuda.routes import Launch, RouteError, Target
+from tensoralg.engines.cuda.tuning import Tuner
+from tensoralg.planning.problems import Problem
+from tensoralg.planning.programs import Program, make_program
+from tensoralg.planning.reports import format_bytes
+
+
+class Variant:
+    def __init__(
+        self, problem: Problem, library: DeviceLibrary, device: int, program: Program | None
+    ) -> None:
+        self._library = library
+        hardware = hardware_of(device)
+        self._target = Target(device, f"sm_{hardware.capability}", None)
+        options = problem.request.options
+        failed: frozenset[str] = frozenset()
+        while True:
+            router = DeviceRouter(options, hardware, failed)
+            if options.tune:
+                program = make_program(
+                    problem, router, Tuner(problem, router, library, self._target).choose
+                )
+            elif program is None or failed:
+                program = make_program(problem, router)
+            if options.memory_limit is not None:
+                room = max(options.memory_limit - program.peak_bytes, 0)
+                self._target = replace(self._target, most_workspace=room)
+            try:
+                self._loaded = loaded = LoadedProgram(program, self._target)
+                break
+            except RouteError as error:
+                if error.family == options.engine or error.family in failed or len(failed) == 2:
+                    raise
+                if not error.expected:
+                    warnings.warn(f"{error}. Another route is used.", RuntimeWarning, stacklevel=2)
+                failed |= {error.family}
+        shape, axes = program.result_axes()
+        self.allocate = library.allocator(shape, program.output.dtype, axes)
+        self.nbytes = loaded.nbytes
+        self.launch: Launch = Replayer(loaded).launch if repays_a_graph(loaded) else loaded.launch
+        if [command.slots for command in loaded.commands] == [
+            tuple(range(program.operand_count + 1))
+        ]:
+            self.launch = loaded.commands[0].launch
+
+    def lean_block(self) -> tuple[Launch, object, int]:
+        """The retry for when `nbytes` cannot be allocated: a launch, its memory and its address."""
+        lean = self._lean
+        try:
+            owner, block = self._library.scratch(lean.nbytes) if lean.nbytes else (None, 0)
+        except MemoryError as error:
+            raise MemoryError(
+                f"this call needs {lean.nbytes} bytes ({format_bytes(lean.nbytes)}) of GPU memory "
+                "for its intermediates and least workspace, and they cannot be allocated"
+            ) from error
+        return lean.launch, owner, block
+
+    @cached_property
+    def _lean(self) -> LoadedProgram:
+        if self._loaded.workspace_bytes:
+            warnings.warn(
+                f"a workspace of {self._loaded.workspace_bytes} bytes cannot be allocated on the GPU; "
+                "trying again with the minimum, which may be slower",
+                RuntimeWarning,
+                stacklevel=2,
+            )
+        return LoadedProgram(self._loaded.program, replace(self._target, most_workspace=0))
+
+
+def with_alignments(problem: Problem, alignments: Sequence[int]) -> Problem:
+    """`alignments` has an item for each operand, and then one for `out` if there is one."""
+    step, count = problem.step, len(problem.expression.inputs)
+    inputs = tuple(replace(x, alignment=n) for x, n in zip(step.inputs, alignments))
+    output = (
+        replace(step.output, alignment=alignments[count])
+        if len(alignments) > count
+        else step.output
+    )
+    for tensor in (*inputs, output):
+        if tensor.alignment < tensor.dtype.itemsize:
+            raise ValueError(f"a GPU array of {tensor.dtype} must be aligned to its item size")
+    return replace(problem, step=replace(step, inputs=inputs, output=output))

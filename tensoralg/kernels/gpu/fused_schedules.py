@@ -1,0 +1,190 @@
+"""Chooses the box and the register tiles of the fused kernel, and predicts its time."""
+
+from collections.abc import Sequence
+from math import prod
+
+from tensoralg.caching import memoize
+from tensoralg.kernels.gpu.boxes import Box
+from tensoralg.kernels.gpu.fused import FusedKernel, Phase
+from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.kernels.gpu.intrinsics import WARP
+from tensoralg.kernels.gpu.traffic import Stream, side_ladder, traffic_seconds
+from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning.steps import Modes, Step, pair_steps
+
+_MOST_RESULTS = 2**14  # in one box
+_REGISTER_BYTES = 160  # of results that one thread holds
+_STORE_RUN_BYTES = 96  # that the threads of a warp should write side by side
+_BLOCK_CYCLES = 150  # to start a block and wait at its barriers
+_BLOCK_SECONDS = 2e-6  # from a block's first load to its last store, on an idle GPU
+
+
+@memoize(4096)
+def fused_schedule(
+    step: Step, hardware: Hardware, room: int = 40 * 1024, threads: int = 256
+) -> tuple[FusedKernel, float] | None:
+    """A kernel for a simplified step with about `room` bytes of tiles, and its predicted time."""
+    model = _Model(step, hardware)
+    box = {mode: 1 if mode in step.output.modes else n for mode, n in step.extents.items()}
+    least = model.shared_bytes(box)
+    if least > hardware.shared_bytes // 3:
+        return None
+    box = model.grown(box, min(max(room, 8 * least), hardware.shared_bytes // 3))
+    phases, cycles = [], 0.0
+    for number, (members, looped, kept) in enumerate(model.operations, start=1):
+        is_last = number == len(model.operations)
+        summed = tuple(sorted(looped - kept))
+        phase, cost = _Tiler(model, box, members, kept, summed, is_last, threads).best()
+        phases.append(phase)
+        cycles += cost
+    spec = FusedKernel(step, tuple(box[mode] for mode in range(len(box))), tuple(phases), threads)
+    if spec.blocks >= 2**31:
+        return None
+    return spec, model.seconds(box, cycles)
+
+
+class _Model:
+    def __init__(self, step: Step, hardware: Hardware) -> None:
+        self.step, self.hardware = step, hardware
+        self.operations = pair_steps(step)
+        self.streams = [Stream(tensor) for tensor in step.tensors]
+        self.modes = [frozenset(x.modes) for x in step.inputs] + [x[2] for x in self.operations]
+        self.product_cycles = 1 / hardware.scalar_rate(step.formula.dtype)
+        self.load_cycles = max(step.formula.dtype.itemsize, 4) / 128
+
+    def shared_bytes(self, box: Box) -> int:
+        """Inputs are counted as if they stayed to the end."""
+        sizes = (
+            [0] + [prod([box[mode] for mode in kept]) for _, _, kept in self.operations[:-1]] + [0]
+        )
+        made = max(map(sum, zip(sizes, sizes[1:]))) * self.step.formula.dtype.itemsize
+        return made + sum([stream.box_bytes(box) for stream in self.streams[:-1]])
+
+    def seconds(self, box: Box, phase_cycles: float | None = None) -> float:
+        hardware, extents = self.hardware, self.step.extents
+        if phase_cycles is None:
+            points = sum([prod([box[mode] for mode in looped]) for _, looped, _ in self.operations])
+            phase_cycles = points * (self.product_cycles + self.load_cycles / 2)
+        blocks = prod([ceil_div(extent, box[mode]) for mode, extent in extents.items()])
+        shared = self.shared_bytes(box)
+        cycles = phase_cycles + shared / 64 + _BLOCK_CYCLES
+        working = max(blocks, hardware.multiprocessors) * cycles * hardware.cycle
+        moving = traffic_seconds(self.streams, box, extents, hardware)
+        resident = hardware.multiprocessors * min(8, hardware.shared_bytes // (shared + 1024))
+        waiting = blocks / resident * _BLOCK_SECONDS
+        return (working**3 + moving**3 + waiting**3) ** (1 / 3)
+
+    def grown(self, box: dict[int, int], room: int) -> dict[int, int]:
+        """Keep lengthening the side that gains most for its growth; return the best box seen."""
+        output, extents = self.step.output, self.step.extents
+        best = (self.seconds(box), box)
+        while True:
+            current, rivals = self.seconds(box), []
+            for mode in self._growing(box):
+                side = next(side for side in side_ladder(extents[mode]) if side > box[mode])
+                larger = {**box, mode: side}
+                results = prod([larger[mode] for mode in output.modes])
+                if results <= _MOST_RESULTS and self.shared_bytes(larger) <= room:
+                    seconds = self.seconds(larger)
+                    rivals.append(
+                        ((seconds - current) * box[mode] / (side - box[mode]), seconds, larger)
+                    )
+            if not rivals:
+                return best[1]
+            _, seconds, box = min(rivals, key=lambda rival: rival[0])
+            if seconds < best[0]:
+                best = (seconds, box)
+
+    def _growing(self, box: Box) -> list[int]:
+        """Each tensor's fastest unfinished mode, and the first one that it can be reused along."""
+        extents = self.step.extents
+        open_modes = [
+            m for m in self.streams[-1].fastest_first if box[m] < side_ladder(extents[m])[-1]
+        ]
+        found = []
+        for stream in reversed(self.streams):
+            found += [mode for mode in stream.fastest_first if mode in open_modes][:1]
+            found += [mode for mode in open_modes if mode not in stream.modes][:1]
+        return list(dict.fromkeys(found))
+
+
+class _Tiler:
+    """Finds the results that each thread should hold so that a phase reads the least."""
+
+    def __init__(
+        self,
+        model: _Model,
+        box: Box,
+        members: tuple[int, ...],
+        kept: frozenset[int],
+        summed: Modes,
+        is_last: bool,
+        threads: int,
+    ) -> None:
+        self.model, self.box, self.members, self.summed = model, box, members, summed
+        self.is_last, self.threads = is_last, threads
+        self.kept = [
+            mode for mode in model.streams[-1].fastest_first if mode in kept and box[mode] > 1
+        ]
+        self.kept += sorted(mode for mode in kept if mode not in model.step.output.modes)
+        self.depth = prod([box[mode] for mode in summed])
+        self.results = prod([box[mode] for mode in self.kept])
+
+    def best(self) -> tuple[Phase, float]:
+        most = _REGISTER_BYTES // max(self.model.step.formula.dtype.itemsize, 4)
+        repeats = dict.fromkeys(self.kept, 1)
+        best = (self._cycles(repeats), repeats)
+        while True:
+            rivals = [
+                {**repeats, mode: count}
+                for mode in self.kept
+                for count in self._next_counts(
+                    mode, repeats[mode], most * repeats[mode] // prod(repeats.values())
+                )
+            ]
+            priced = [(self._cycles(x), x) for x in rivals if self._stores_well(x)]
+            if not priced:
+                break
+            cycles, repeats = min(priced, key=lambda pair: pair[0])
+            if cycles < best[0]:
+                best = (cycles, repeats)
+        cycles, repeats = best
+        spans = {mode: self.box[mode] // repeats[mode] for mode in self.kept}
+        order: Sequence[int] = self.kept if self.is_last else sorted(spans, key=lambda m: -spans[m])
+        phase = Phase(
+            self.members,
+            tuple(order),
+            tuple(spans[mode] for mode in order),
+            tuple(repeats[mode] for mode in order),
+            self.summed,
+        )
+        return phase, cycles
+
+    def _next_counts(self, mode: int, count: int, most: int) -> list[int]:
+        return [n for n in range(count + 1, most + 1) if self.box[mode] % n == 0][:1]
+
+    def _stores_well(self, repeats: Box) -> bool:
+        if not self.is_last:
+            return True
+        stream = self.model.streams[-1]
+        spans = {mode: side // repeats.get(mode, 1) for mode, side in self.box.items()}
+        return stream.run_bytes(spans) >= min(_STORE_RUN_BYTES, stream.run_bytes(self.box))
+
+    def _cycles(self, repeats: Box) -> float:
+        model = self.model
+        held = prod(repeats.values())
+        loads = sum(
+            [prod([n for m, n in repeats.items() if m in model.modes[x]]) for x in self.members]
+        )
+        products = held * max(len(self.members) - 1, 1)
+        each_term = max(
+            loads * model.load_cycles, products * model.product_cycles, (loads + products) / 128
+        )
+        indexing = (6 * len(self.kept) + 4) / 128
+        items = self.results // held
+        cycles = (
+            ceil_div(items, WARP)
+            * WARP
+            * (self.depth * each_term + held * model.load_cycles + indexing)
+        )
+        return cycles * max(1.0, self.threads / items) ** 0.5  # idle warps hide no latency

@@ -1,0 +1,202 @@
+"""Shares out the work of the general kernel, and writes the tables that it reads."""
+
+import struct
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments, KernelCall
+from tensoralg.kernels.gpu.intrinsics import WARP
+from tensoralg.kernels.gpu.nest import CHAIN_THREADS, NEST_THREADS, Field, NestKernel
+from tensoralg.kernels.indexing import ceil_div, offset_type, round_up
+from tensoralg.kernels.values import INT64
+from tensoralg.planning.steps import Access, Modes, Step, pair_steps
+
+_TABLE_STEP = 1024  # bytes; tables are padded so that few sizes of kernel are compiled
+_CHAIN_SHARED_BYTES = 48 * 1024
+
+
+@dataclass(frozen=True)
+class Nest:
+    """A simplified step. `lanes` threads share a result, which may be made in several `parts`.
+
+    With several parts the output is dense, and the parts' results lie one after another.
+    """
+
+    step: Step
+    lanes: int = 1
+    parts: int = 1
+
+    @cached_property
+    def _guide(self) -> Access:
+        return max(self.step.inputs or self.step.tensors, key=lambda tensor: tensor.size)
+
+    @cached_property
+    def summed(self) -> Modes:
+        """Fastest first. The first gets the unrolled loop, so a short one makes way."""
+        step, guide = self.step, self._guide
+        order = sorted(step.summed, key=lambda mode: abs(guide.stride(mode)) or 2**62)
+        if order and self.lanes == 1 and step.extents[order[0]] < 4:
+            order.sort(key=lambda mode: -min(step.extents[mode], 4))
+        return tuple(order)
+
+    @cached_property
+    def kept(self) -> Modes:
+        """Fastest first, following whichever of the output and the inputs moves more data."""
+        modes = self.step.output.memory_order()[::-1]
+        if self._guide.size <= 2 * self.step.output.size:
+            return modes
+        return tuple(sorted(modes, key=lambda mode: abs(self._guide.stride(mode)) or 2**62))
+
+    @cached_property
+    def workers(self) -> tuple[int, int]:
+        """How many threads divide the innermost summed axis, and how many the others."""
+        total = self.lanes * self.parts
+        extent = self.step.size(self.summed[:1])
+        outer_count = self.step.size(self.summed[1:])
+        inner = min(self.lanes, 1 << (extent - 1).bit_length())
+        while total // inner > outer_count and total % (2 * inner) == 0:
+            inner *= 2
+        return inner, total // inner
+
+    @property
+    def threads(self) -> int:
+        return self.step.output.size * self.parts * self.lanes
+
+    @property
+    def trips(self) -> tuple[int, int]:
+        """One thread's iterations of the inner loop and of the outer."""
+        inner, outer = self.workers
+        size = self.step.size
+        return ceil_div(size(self.summed[:1]), inner), ceil_div(size(self.summed[1:]), outer)
+
+    def entries(self, places: Sequence[int]) -> list[int]:
+        step = self.step
+        fields = {
+            Field.ITEMS: step.output.size * self.parts,
+            Field.RESULTS: step.output.size,
+            Field.LANE_BITS: self.lanes.bit_length() - 1,
+            Field.INNER_WORKERS: self.workers[0],
+            Field.OUTER_WORKERS: self.workers[1],
+            Field.OUTER_COUNT: step.size(self.summed[1:]),
+            Field.OUTER_AXES: len(self.summed[1:]),
+            Field.KEPT_AXES: len(self.kept),
+        }
+        entries = [fields.get(field, 0) for field in Field] + list(places)
+        for mode in (*(self.summed or [-1]), *self.kept):
+            entries += [step.extents.get(mode, 1), *[x.stride(mode) for x in step.tensors]]
+        entries[Field.LENGTH] = len(entries)
+        return entries
+
+    @property
+    def length(self) -> int:
+        count = len(self.step.tensors)
+        return len(Field) + count + (len(self.step.extents) + 1) * (count + 1)
+
+    @property
+    def wide(self) -> bool:
+        return max(self.step.points, self.threads) >= 2**30 or _reaches_far(self.step)
+
+    def fits(self) -> bool:
+        return _fits(self.step, 8 * self.length) or (
+            not self.wide and _fits(self.step, 4 * self.length)
+        )
+
+    def call(self) -> KernelCall:
+        step = self.step
+        entries = self.entries([0] * len(step.tensors))
+        spec, table = _kernel(step, step.inputs, entries, wide=self.wide, chained=False)
+        blocks = ceil_div(self.threads, NEST_THREADS)
+        return KernelCall(spec, spec.arguments, blocks, NEST_THREADS, table=table)
+
+    def describe(self) -> str:
+        return "loop nest" + (f" in {self.parts} parts" if self.parts > 1 else "")
+
+
+def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
+    """Give each result enough threads to read memory in whole sectors and to fill the machine."""
+    depth, results = step.size(step.summed), step.output.size
+    lanes = 1
+    if step.summed:
+        guide = max(step.inputs, key=lambda tensor: tensor.size)
+        reads_along_sum = guide.size > 1 and guide.memory_order()[-1] in step.summed
+        if reads_along_sum and may_split:
+            lanes = _power_below(min(WARP, max(depth // 4, 1)))
+        if reads_along_sum or results < WARP or not may_split:
+            lanes = max(lanes, _power_below(min(WARP, depth, max(wanted_threads // results, 1))))
+    parts = min(wanted_threads // (results * lanes), depth // (32 * lanes)) if may_split else 1
+    return Nest(step, lanes, _power_below(parts) if parts >= 4 else 1)
+
+
+@dataclass(frozen=True)
+class Chain:
+    """All the pairs of a simplified step, one after another in a single block."""
+
+    step: Step
+    nests: tuple[Nest, ...]
+    places: tuple[tuple[int, ...], ...]
+    shared_bytes: int
+
+    def fits(self) -> bool:
+        length = sum(nest.length for nest in self.nests)
+        return _fits(self.step, 4 * length) and not any(nest.wide for nest in self.nests)
+
+    def call(self) -> KernelCall:
+        entries = [x for nest, places in zip(self.nests, self.places) for x in nest.entries(places)]
+        spec, table = _kernel(self.step, self.step.inputs[:2], entries, wide=False, chained=True)
+        most = max(nest.threads for nest in self.nests)
+        threads = min(round_up(most, WARP), CHAIN_THREADS)
+        return KernelCall(spec, spec.arguments, 1, threads, self.shared_bytes, table)
+
+    def describe(self) -> str:
+        return f"chain of {len(self.nests)} loop nests"
+
+
+def chained(step: Step) -> Chain | None:
+    first = step.inputs[0]
+    if any(not x.is_plain or x.dtype != first.dtype for x in step.inputs) or _reaches_far(step):
+        return None
+    tensors, places = list(step.inputs), list(range(len(step.inputs)))
+    nests, used, shared_bytes = [], [], 0
+    for number, (group, _, kept) in enumerate(pair_steps(step), start=1):
+        if number == len(step.path):
+            tensors.append(step.output)
+            places.append(len(step.inputs))
+        else:
+            tensors.append(step.dense(sorted(kept)))
+            places.append(-1 - shared_bytes)
+            shared_bytes += round_up(tensors[-1].nbytes, 16)
+        if shared_bytes > _CHAIN_SHARED_BYTES:
+            return None
+        pair = Step(tuple(tensors[member] for member in group), tensors[-1], step.formula)
+        nests.append(shared_out(pair.simplified, CHAIN_THREADS // 2, may_split=False))
+        used.append((*[places[member] for member in group], places[-1]))
+    return Chain(step, tuple(nests), tuple(used), shared_bytes)
+
+
+def _kernel(
+    step: Step, inputs: Sequence[Access], entries: list[int], *, wide: bool, chained: bool
+) -> tuple[NestKernel, bytes]:
+    def bare(tensor: Access) -> Access:
+        return Access((), (), (), tensor.dtype, unary=tensor.unary, scale=tensor.scale)
+
+    table = struct.pack(f"{len(entries)}{'q' if wide else 'i'}", *entries)
+    arguments = Arguments.of(step)
+    room = round_up(arguments.table_at + len(table), _TABLE_STEP) - arguments.table_at
+    arguments = replace(arguments, table_bytes=room)
+    spec = NestKernel(
+        tuple(map(bare, inputs)), bare(step.output), step.formula, arguments, wide, chained
+    )
+    return spec, table
+
+
+def _fits(step: Step, table_bytes: int) -> bool:
+    return Arguments.of(step).table_at + table_bytes <= MOST_ARGUMENT_BYTES
+
+
+def _reaches_far(step: Step) -> bool:
+    return any(offset_type(x.shape, x.strides) == INT64 for x in step.tensors)
+
+
+def _power_below(count: int) -> int:
+    return 1 << (count.bit_length() - 1)

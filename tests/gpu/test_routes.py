@@ -1,0 +1,65 @@
+"""Each GPU route, forced in turn, against NumPy."""
+
+import numpy as np
+import pytest
+from gpu_cases import BATCHES, PRODUCTS, UNARY, assert_close, force, operands
+
+import tensoralg as ta
+
+DTYPES = ["float64", "float32", "complex64", "int32", "complex128", "float16", "int8", "bool"]
+ROUTES = {
+    "tiled": PRODUCTS,
+    "fused": BATCHES + UNARY[:3],
+    "loop nest": PRODUCTS[:3] + BATCHES[:3] + UNARY,
+    "chain": [
+        ("pq,ip,jq->ij", dict(p=3, q=3, i=3, j=3)),
+        ("bdik,acaj,ikab,ajac,ikbd->", dict(a=3, b=4, c=5, d=3, i=4, j=3, k=5)),
+        ("xyf,xtf,ytpf,fr->tpr", dict(x=5, y=5, f=6, t=14, p=13, r=17)),
+    ],
+    "cuBLAS": PRODUCTS[:6],
+    "cuTENSOR": PRODUCTS[:6] + UNARY,
+}
+CASES = [
+    pytest.param(word, *case, number, id=f"{word}-{case[0]}")
+    for word, cases in ROUTES.items()
+    for number, case in enumerate(cases)
+]
+
+
+def dtypes_for(word, number, count):
+    """A few for each case, and all over the cases of a route."""
+    usable = [x for x in DTYPES if not word.startswith("cu") or np.dtype(x).kind in "fc"]
+    return [usable[(number * count + n) % len(usable)] for n in range(count)]
+
+
+@pytest.mark.parametrize(("word", "subscripts", "sizes", "number"), CASES)
+def test_route_matches_numpy(cupy, monkeypatch, word, subscripts, sizes, number):
+    taken = []
+    force(monkeypatch, word, taken)
+    for dtype in dtypes_for(word, number, 3):
+        arrays = operands(subscripts, sizes, dtype)
+        out = cupy.asarray(np.einsum(subscripts, *arrays).copy() * 0).astype(dtype)
+        ta.einsum(subscripts, *map(cupy.asarray, arrays), out=out)
+        assert_close(out.get(), subscripts, arrays)
+    assert taken
+
+
+@pytest.mark.parametrize(("word", "subscripts", "sizes", "number"), CASES)
+def test_route_on_views_with_non_finite_values(cupy, monkeypatch, word, subscripts, sizes, number):
+    force(monkeypatch, word, [])
+    dtype = ["float32", "float64", "complex64"][number % 3]
+    padded = operands(subscripts, {label: size + 1 for label, size in sizes.items()}, dtype)
+    padded[0].flat[-1], padded[-1].flat[-2] = np.inf, np.nan
+    cuts = [(slice(1, None),) * x.ndim for x in padded]
+    if number % 2:
+        cuts[-1] = (slice(None, 0, -1), *cuts[-1][1:])
+    arrays = [x[cut] for x, cut in zip(padded, cuts)]
+    shape = [sizes[label] for label in subscripts.split("->")[1]]
+    inside = (*[slice(1, -1)] * len(shape), ...)
+    guarded = cupy.asarray(np.full([size + 2 for size in shape], 7, dtype))
+    views = [cupy.asarray(x)[cut] for x, cut in zip(padded, cuts)]
+    ta.einsum(subscripts, *views, out=guarded[inside])
+    stored = guarded.get()
+    assert_close(stored[inside].copy(), subscripts, arrays)
+    stored[inside] = 7
+    assert (stored == 7).all()
