@@ -1,10 +1,11 @@
 """Turns a request and the layouts of its arrays into a function that runs it."""
 
 from collections.abc import Sequence
-from typing import Any, cast
+from dataclasses import replace
+from typing import Any
 
-from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
-from tensoralg.engines.cpu.executor import HostExecutor
+from tensoralg.api.slicing.limits import fitted_runner
+from tensoralg.arrays.protocols import Array, Library, Runner
 from tensoralg.engines.cpu.numpy_einsum import tiny_runner, view_runner
 from tensoralg.planning.expressions import bind_shapes
 from tensoralg.planning.problems import Problem, build_problem, view_layout
@@ -19,7 +20,10 @@ def bind(
     if view is not None:
         return _view_runner(request, library, layouts[0], view)
     problem = build_problem(request, layouts, out)
-    runner = _problem_runner(problem, library, layouts, out)
+    tiny = None if library.on_gpu else _tiny_runner(problem, layouts, out is not None)
+    if tiny is not None:
+        return tiny
+    runner = fitted_runner(problem, library, layouts, out)
     return runner if out is None else _guarding_operands(runner, problem, library, layouts, out)
 
 
@@ -32,18 +36,31 @@ def _view_runner(request: Request, library: Library, given: Layout, wanted: Layo
     return lambda operands, out, scalars: viewer(operands[0])
 
 
-def _problem_runner(
-    problem: Problem, library: Library, layouts: Sequence[Layout], out: Layout | None
-) -> Runner:
-    if library.on_gpu:
-        from tensoralg.engines.cuda.executor import DeviceExecutor
+def _tiny_runner(problem: Problem, layouts: Sequence[Layout], has_out: bool) -> Runner | None:
+    """NumPy's loop nest. Its result is copied to `out`, which is quicker than an overlap test."""
+    request, step = problem.request, problem.step
+    if request.options.device is not None or request.options.client is not None:
+        return None
+    given = [layout.dtype for layout in layouts]
+    dtypes = [*given, step.output.dtype] + ([] if request.dtype is None else [request.dtype])
+    if not has_out:
+        return tiny_runner(request, problem.expression, dtypes)
+    dtype = step.output.dtype
+    if dtype != step.formula.dtype or dtype.kind == "O":
+        return None
+    if set(given) == {dtype}:
+        request = replace(request, dtype=None, order="K", casting="safe")
+    else:
+        request = replace(request, dtype=dtype, casting="unsafe")
+    compute = tiny_runner(request, problem.expression, dtypes)
+    if compute is None:
+        return None
 
-        return DeviceExecutor(problem, cast(DeviceLibrary, library), out is not None).run
-    given = [layout.dtype for layout in layouts] + [problem.step.output.dtype]
-    if problem.request.dtype is not None:
-        given.append(problem.request.dtype)
-    tiny = tiny_runner(problem.request, problem.expression, given) if out is None else None
-    return tiny or HostExecutor(problem, layouts, out).run
+    def run(operands: Sequence[Array], out: Any, scalars: tuple[Any, ...]) -> Array:
+        out[...] = compute(operands, None, scalars)
+        return out
+
+    return run
 
 
 def _guarding_operands(
@@ -70,7 +87,7 @@ def _guarding_operands(
         other = rebound.get(key)
         if other is None:
             rebound.clear()
-            other = rebound[key] = _problem_runner(
+            other = rebound[key] = fitted_runner(
                 build_problem(problem.request, key, out), library, key, out
             )
         return other(safe, target, scalars)

@@ -1,31 +1,34 @@
 """``plan``: do the checking and the search once, and call the result often."""
 
 import operator
-from collections.abc import Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from tensoralg import settings
-from tensoralg.api.dispatch import dispatch
+from tensoralg import disk_cache, settings
+from tensoralg.api.blueprints import make_blueprint, predict
+from tensoralg.api.dispatch import dispatch, fixed_recipe
 from tensoralg.api.einsum import einsum_request
-from tensoralg.api.operands import is_device_array, library_of
-from tensoralg.arrays.host import HOST
-from tensoralg.arrays.protocols import Runner
-from tensoralg.caching import BoundedCache
-from tensoralg.engines.cpu.router import HostRouter
-from tensoralg.planning import reports, subscripts
-from tensoralg.planning.paths import Strategy, positional
+from tensoralg.api.operands import is_device_array, is_tensor, library_of
+from tensoralg.arrays.protocols import Array, Library, Runner
+from tensoralg.caching import BoundedCache, memoize
+from tensoralg.planning import plan_files, reports, subscripts
+from tensoralg.planning.constants import Folding, fold
+from tensoralg.planning.paths.network import numbered, positional
+from tensoralg.planning.plan_files import Blueprint
 from tensoralg.planning.problems import build_problem
-from tensoralg.planning.programs import make_program
-from tensoralg.planning.requests import Layout, Request
-from tensoralg.planning.routing import Router
+from tensoralg.planning.requests import Layout
+from tensoralg.planning.slices import Schedule
 from tensoralg.planning.steps import dense_strides
 
 _LAYOUTS_REMEMBERED = 64
+_ROWS_SHOWN = 100  # unless the plan is printed
 
 
 @dataclass(frozen=True, init=False)
@@ -51,55 +54,129 @@ class Plan:
     """A planned einsum. Call it with the operands that are not constants, in any strides."""
 
     def __init__(
-        self,
-        request: Request,
-        layouts: Sequence[Layout],
-        constants: Mapping[int, Any],
-        on_gpu: bool,
+        self, blueprint: Blueprint, constants: Sequence[Array], folded: Sequence[Array] = ()
     ) -> None:
-        self._program = make_program(
-            build_problem(request, layouts, None), _router(request, on_gpu)
-        )
-        self._request = replace(
-            request,
-            strategy=replace(Strategy(steps=tuple(self.path)), size_cap=request.strategy.size_cap),
-            expects=tuple((layout.shape, layout.dtype) for layout in layouts),
-            may_view=request.may_view and not constants,
-        )
-        self._constants = sorted(constants.items(), key=lambda item: item[0])
-        self._recipe = (lambda scoped: self._request,)
+        self._constants = dict(zip(blueprint.constants, constants))
+        self._folded = tuple(folded)
+        self._bind(blueprint)
+
+    def _bind(self, blueprint: Blueprint) -> None:
+        self._blueprint = blueprint
+        self._recipe = fixed_recipe(blueprint.request)
         self._runners: BoundedCache[Runner] = BoundedCache(_LAYOUTS_REMEMBERED)
+        vars(self).pop("_schedule", None)
+        layouts = blueprint.layouts
+        self._varying = [x for position, x in enumerate(layouts) if position not in self._constants]
+        self._called = blueprint.request, list(layouts)
+        folding = _folding(blueprint)
+        if folding is None:
+            return
+        self._folded = self._folded or tuple(
+            dispatch(
+                fixed_recipe(each.request),
+                [self._constants[member] for member in each.members],
+                runners=BoundedCache(1),
+            )
+            for each in folding.folds
+        )
+        self._fixed = (*[self._constants[position] for position in folding.kept], *self._folded)
+        called = self._varying + [_library(x).layout(_library(x).convert(x)) for x in self._fixed]
+        expects = tuple([(layout.shape, layout.dtype) for layout in called])
+        self._called = replace(folding.request, expects=expects), called
+        self._folded_recipe = fixed_recipe(self._called[0])
 
     def __call__(self, *operands: Any, out: Any = None) -> Any:
-        given: Sequence[Any] = operands
         if self._constants:
-            given = list(operands)
-            for position, constant in self._constants:
-                given.insert(position, constant)
-        result = dispatch(self._recipe, given, out, (), self._runners)
+            result = self._call_with_constants(operands, out)
+        else:
+            result = dispatch(self._recipe, operands, out, (), self._runners)
         if result is NotImplemented:
             raise TypeError("a plan takes plain arrays; pass other array types to einsum")
         return result
 
+    def _call_with_constants(self, operands: Sequence[Any], out: Any) -> Any:
+        if len(operands) != len(self._varying):
+            raise TypeError(
+                f"the plan takes {len(self._varying)} operands beside its constants, "
+                f"but got {len(operands)}"
+            )
+        # An `out` of another dtype may change the working dtype, and with it the folded values.
+        if self._folded and (
+            out is None or _is_dtype(getattr(out, "dtype", None), self._called[0].dtype)
+        ):
+            return dispatch(self._folded_recipe, (*operands, *self._fixed), out, (), self._runners)
+        given = list(operands)
+        for position, constant in self._constants.items():
+            given.insert(position, constant)
+        return dispatch(self._recipe, given, out, (), self._runners)
+
     @cached_property
+    def _schedule(self) -> Schedule:
+        return predict(*self._called, self._blueprint.place)
+
+    @property
     def path(self) -> list[tuple[int, ...]]:
         """The order of contraction, as from ``numpy.einsum_path`` but with no leading string."""
-        return positional(self._program.path, self._program.operand_count)
+        steps, count = self._blueprint.request.strategy.steps, len(self._blueprint.layouts)
+        if steps is not None:
+            return list(steps)
+        if self._schedule.path or count == 1:
+            return positional(self._schedule.path, count)
+        return [(0, 1)] * (count - 1)  # the result is empty
 
     @property
     def flops(self) -> int:
-        return self._program.flops
+        """The real operations of one call: all slices, and no work on constants alone."""
+        return self._schedule.flops
 
     @property
     def peak_bytes(self) -> int:
         """The memory for intermediates, beside the operands and the result."""
-        return self._program.peak_bytes
+        return self._schedule.peak_bytes
+
+    def tune(self) -> "Plan":
+        """From now on, time the candidate routes for each new layout and keep the fastest."""
+        self._bind(self._blueprint.with_options(tune=True))
+        return self
+
+    def save(self, file: str | os.PathLike[str]) -> None:
+        """Write the plan as JSON, without its constants' values. `load_plan` reads it."""
+        target = Path(file).resolve()
+        if not target.parent.is_dir():
+            raise FileNotFoundError(f"cannot save the plan: there is no folder {target.parent}")
+        if target.exists() and not target.is_file():
+            raise OSError(f"cannot save the plan: {target} is not a regular file")
+        disk_cache.replace_file(target, plan_files.to_json(self._blueprint))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        blueprint = self._blueprint.with_options(client=None)
+        return Plan, (blueprint, list(self._constants.values()), self._folded)
 
     def __str__(self) -> str:
-        table = reports.aligned([reports.COLUMNS, *reports.rows(self._program)])
-        return "\n".join([*reports.summary(self._program), *table])
+        return reports.as_text(self._summary(), reports.rows(self._schedule))
 
-    __repr__ = __str__
+    def __repr__(self) -> str:
+        return reports.as_text(*self._abridged())
+
+    def _repr_html_(self) -> str:
+        return reports.as_html(*self._abridged())
+
+    def _abridged(self) -> tuple[list[str], list[reports.Row]]:
+        lines = [x if len(x) < 1000 else f"{x[:500]} ... {x[-400:]}" for x in self._summary()]
+        return lines, reports.abridged(reports.rows(self._schedule), _ROWS_SHOWN)
+
+    def _summary(self) -> list[str]:
+        first, second = reports.summary(self._schedule)
+        if not self._folded:
+            return [first, second]
+        whole = build_problem(self._blueprint.request, self._blueprint.layouts, None)
+        positions = ", ".join(map(str, self._constants))
+        called = first.rpartition("  gives ")[0]
+        return [
+            reports.title(whole),
+            f"constants {positions} are contracted beforehand, which leaves {called}",
+            second,
+        ]
 
 
 def plan(
@@ -121,25 +198,97 @@ def plan(
     request = einsum_request(
         settings.current(), given, dtype, order, casting, optimize, *options.items()
     )
-    arrays = [operand for operand in operands if not isinstance(operand, Spec)]
-    on_gpu = request.options.device == "cuda" or any(map(is_device_array, arrays))
-    library = library_of(arrays, None, request.options.device) if arrays else HOST
-    operands = [x if isinstance(x, Spec) else library.convert(x) for x in operands]
     copies = {}
     for position in constants:
         if position not in range(len(operands)) or isinstance(operands[position], Spec):
             raise ValueError(
                 f"constants must be positions of operands that are arrays: {position!r}"
             )
-        operands[position] = copies[position] = library.copy(operands[position])
-    layouts = [x.layout() if isinstance(x, Spec) else library.layout(x) for x in operands]
-    return Plan(request, layouts, copies, on_gpu)
+        copies[operator.index(position)] = _copy(operands[operator.index(position)])
+    layouts = [_layout(copies.get(position, x)) for position, x in enumerate(operands)]
+    arrays = [operand for operand in operands if not isinstance(operand, Spec)]
+    if any(map(is_device_array, arrays)):
+        library_of(arrays, None, request.options.device)  # refuses a mixture of devices
+        place = "cuda"
+    elif request.options.device == "cuda":
+        place = "streamed" if arrays and request.options.client is None else "cuda"
+    else:
+        place = "cpu"
+    blueprint = make_blueprint(request, layouts, sorted(copies), place)
+    return _checked(Plan(blueprint, [copies[position] for position in blueprint.constants]))
 
 
-def _router(request: Request, on_gpu: bool) -> Router:
-    if not on_gpu:
-        return HostRouter(request.options)
-    from tensoralg.engines.cuda.devices import current_hardware
-    from tensoralg.engines.cuda.router import DeviceRouter
+def load_plan(file: str | os.PathLike[str], constants: Iterable[Any] = (), **options: Any) -> Plan:
+    """Read what `Plan.save` wrote. `constants` are the arrays, in the order of their positions.
 
-    return DeviceRouter(request.options, current_hardware())
+    Options that are given replace the saved ones. The path is not searched again.
+
+    >>> import tempfile
+    >>> with tempfile.TemporaryDirectory() as folder:
+    ...     plan("i,i", np.ones(3), Spec(3), constants=[0]).save(Path(folder, "dot.json"))
+    ...     dot = load_plan(Path(folder, "dot.json"), constants=[np.arange(3.0)])
+    >>> float(dot(np.ones(3)))
+    3.0
+    """
+    with Path(file).open("rb") as stream:
+        text = stream.read(plan_files.MOST_BYTES + 1)
+    try:
+        blueprint = plan_files.from_json(text)
+    except ValueError as error:
+        raise ValueError(f"{os.fspath(file)} {error}") from None
+    if hasattr(constants, "shape"):
+        raise TypeError("constants must be a list of arrays, not one array")
+    copies = list(map(_copy, constants))
+    if len(copies) != len(blueprint.constants):
+        raise ValueError(
+            f"{os.fspath(file)} needs an array in constants= for each of the operands "
+            f"{list(blueprint.constants)}, but got {len(copies)}"
+        )
+    layouts = list(blueprint.layouts)
+    for position, copy in zip(blueprint.constants, copies):
+        layouts[position] = _layout(copy)
+    blueprint.request.check_expected(layouts)
+    blueprint = replace(blueprint, layouts=tuple(layouts))
+    return _checked(Plan(blueprint.with_options(**options), copies))
+
+
+def _checked(made: Plan) -> Plan:
+    """A step that no engine takes, or a limit that nothing fits, is reported before any call."""
+    _ = made.flops
+    return made
+
+
+def _folding(blueprint: Blueprint) -> Folding | None:
+    steps = blueprint.request.strategy.steps
+    if not blueprint.constants or steps is None:
+        return None
+    path = numbered(steps, len(blueprint.layouts))
+    if any(len(group) != 2 for group in path):
+        return None
+    problem = build_problem(blueprint.request, blueprint.layouts, None)
+    return fold(problem, tuple([(left, right) for left, right in path]), blueprint.constants)
+
+
+def _library(value: Any) -> Library:
+    return library_of([value], None, None)
+
+
+def _layout(value: Any) -> Layout:
+    """Datasets on disk and lazy arrays are not read for the sake of their layout."""
+    if isinstance(value, Spec):
+        return value.layout()
+    is_in_memory = isinstance(value, np.ndarray) or is_tensor(value) or is_device_array(value)
+    if not is_in_memory and isinstance(getattr(value, "dtype", None), np.dtype):
+        return Spec(np.shape(value), value.dtype).layout()
+    return _library(value).layout(_library(value).convert(value))
+
+
+def _copy(value: Any) -> Array:
+    library = _library(value)
+    return library.copy(library.convert(value.detach() if is_tensor(value) else value))
+
+
+@memoize(64)
+def _is_dtype(given: Any, wanted: np.dtype | None) -> bool:
+    """`given` is NumPy's or PyTorch's."""
+    return str(given).removeprefix("torch.") == str(wanted)

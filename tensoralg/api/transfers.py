@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.api.operands import is_device_array
+from tensoralg.api.operands import is_device_array, library_of
 from tensoralg.arrays.host import HOST, has_whole_strides
 from tensoralg.arrays.protocols import Array, Library
+from tensoralg.settings import Options
 
 
 def run_converted(
@@ -29,3 +30,9 @@ def run_converted(
         result = run(arrays, library.convert(out))
         np.copyto(out, result if library is HOST else result.get())
     return out
+
+
+def library_for(options: Options, operands: Sequence[Any], out: Any) -> Library:
+    """Host arrays stay host arrays under `device` and `client`: the bound call moves them."""
+    stays = not any(map(is_device_array, (*operands, out)))
+    return library_of(operands, out, None if stays else options.device)

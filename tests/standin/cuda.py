@@ -8,9 +8,13 @@ from standin.memory import MemoryPointer, alloc  # noqa: F401
 from standin.objects import current
 
 EXPORTS = """Device Stream ExternalStream Event MemoryPointer alloc get_current_stream
-    get_device_id get_elapsed_time is_available"""
+    get_device_id get_elapsed_time is_available alloc_pinned_memory"""
 
 get_device_id = runtime.getDevice
+
+
+def alloc_pinned_memory(size):
+    return bytearray(size)
 
 
 def is_available():

@@ -21,7 +21,7 @@ from tensoralg.api.foreign.pytorch.tensors import (
     refuse_derivatives,
 )
 from tensoralg.api.operands import require_gpu_packages
-from tensoralg.api.plans import _router
+from tensoralg.api.slicing.executors import router_for
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.arrays.pytorch import TORCH_HOST, diagonal_view, numpy_dtype
 from tensoralg.caching import BoundedCache, memoize
@@ -162,7 +162,7 @@ def _differentiable_runner(
     if len(tensors) > 2:
         if tensors[0].is_cuda:
             require_gpu_packages()
-        router = _router(request, tensors[0].is_cuda)
+        router = router_for(request.options, tensors[0].is_cuda)
         shapes = [layout.shape for layout in layouts]
         pairs = split_into_pairs(problem, shapes, router.rates(problem.step.formula.dtype))
         if len(tensors) > MOST_FUSED_INPUTS or pairs_are_faster(

@@ -1,0 +1,173 @@
+"""All that defines a plan apart from its constants' values, and its form as JSON."""
+
+import hashlib
+import json
+import re
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from tensoralg.planning import subscripts
+from tensoralg.planning.paths import Strategy, read_strategy
+from tensoralg.planning.paths.network import numbered
+from tensoralg.planning.problems import build_problem
+from tensoralg.planning.requests import Layout, Request, read_casting, read_order
+from tensoralg.settings import DEFAULTS
+
+FORMAT, VERSION = "tensoralg plan", 1
+MOST_BYTES = 2**26  # several times the file of the largest expression that einsum takes
+_PLACES = ("cpu", "cuda", "streamed")
+
+
+@dataclass(frozen=True)
+class Blueprint:
+    request: Request
+    layouts: tuple[Layout, ...]
+    constants: tuple[int, ...]
+    place: str  # where the work was planned for; "streamed" is a GPU with host arrays
+
+    def with_options(self, **options: Any) -> "Blueprint":
+        changed = self.request.options.updated(options)
+        return replace(self, request=replace(self.request, options=changed))
+
+
+def to_json(blueprint: Blueprint) -> bytes:
+    """One line for each field. A client is left out, as it means nothing to another process."""
+    request = blueprint.request
+    options = {
+        name: _dtype_name(value) if isinstance(value, np.dtype) else value
+        for name, value in vars(request.options).items()
+        if name != "client" and repr(value) != repr(getattr(DEFAULTS, name))
+    }
+    content = {
+        "format": FORMAT,
+        "version": VERSION,
+        "inputs": [_labels(term) for term in request.subscripts.inputs],
+        "output": _labels(request.subscripts.output),
+        "shapes": [layout.shape for layout in blueprint.layouts],
+        "strides": [layout.strides for layout in blueprint.layouts],
+        "dtypes": [_dtype_name(layout.dtype) for layout in blueprint.layouts],
+        "constants": blueprint.constants,
+        "dtype": None if request.dtype is None else _dtype_name(request.dtype),
+        "order": request.order,
+        "casting": request.casting,
+        "path": request.strategy.steps,
+        "size_cap": request.strategy.size_cap,
+        "place": blueprint.place,
+        "options": options,
+    }
+    content["sha256"] = checksum(content)
+    lines = [f"  {json.dumps(name)}: {json.dumps(value)}" for name, value in content.items()]
+    return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+
+
+def from_json(text: bytes) -> Blueprint:
+    """Raises ValueError, with words that can follow the name of the file."""
+    if len(text) > MOST_BYTES:
+        raise ValueError(f"is not a plan: it has more than {MOST_BYTES:,} bytes")
+    try:
+        content = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise ValueError(f"is damaged, or is not JSON: {error}") from None
+    if not isinstance(content, dict) or content.get("format") != FORMAT:
+        raise ValueError(f'is not a plan: it lacks "format": "{FORMAT}"')
+    if content.get("version") != VERSION:
+        raise ValueError(
+            f"has format version {content.get('version')!r:.40}, but this tensoralg reads version "
+            f"{VERSION}; upgrade tensoralg, or make the plan again"
+        )
+    try:
+        if content.get("sha256") != checksum(content):
+            raise ValueError("its content does not match its checksum; make the plan again")
+        return _blueprint(content)
+    except KeyError as error:
+        raise ValueError(f"is damaged: it lacks {error}") from None
+    except (ValueError, TypeError, IndexError, RuntimeError, OverflowError) as error:
+        raise ValueError(f"is damaged: {error}") from None
+
+
+def checksum(content: dict[str, Any]) -> str:
+    """Of the values, so that spacing, key order and encoding do not count."""
+    rest = {name: value for name, value in content.items() if name != "sha256"}
+    return hashlib.sha256(json.dumps(rest, sort_keys=True).encode()).hexdigest()
+
+
+def _blueprint(content: dict[str, Any]) -> Blueprint:
+    columns = (_listed(content[name]) for name in ("shapes", "strides", "dtypes"))
+    layouts = tuple([_layout(*operand) for operand in zip(*columns, strict=True)])
+    constants = _integers(content["constants"])
+    if list(constants) != sorted(set(constants).intersection(range(len(layouts)))):
+        raise ValueError("its constants are not positions of operands")
+    if content["place"] not in _PLACES:
+        raise ValueError(f"its place is not one of {', '.join(_PLACES)}")
+    options = content["options"]
+    if type(options) is not dict or "client" in options:
+        raise ValueError("its options are not those of a saved plan")
+    if "compute_dtype" in options:
+        options["compute_dtype"] = _dtype(options["compute_dtype"])
+    *inputs, output = (
+        [... if label is None else label for label in _listed(term)]
+        for term in (*_listed(content["inputs"]), content["output"])
+    )
+    if not inputs:
+        raise ValueError("it has no operands")
+    request = Request(
+        subscripts.from_lists(inputs, output),
+        DEFAULTS.updated(options),
+        _strategy(content["path"], content["size_cap"], len(inputs)),
+        None if content["dtype"] is None else _dtype(content["dtype"]),
+        read_order(content["order"]),
+        read_casting(content["casting"]),
+        may_view=not constants,
+        expects=tuple([(layout.shape, layout.dtype) for layout in layouts]),
+    )
+    build_problem(request, layouts, None)
+    return Blueprint(request, layouts, constants, content["place"])
+
+
+def _strategy(path: Any, size_cap: Any, count: int) -> Strategy:
+    cap = None if size_cap is None else _integers([size_cap])[0]
+    if path is None:
+        return Strategy(size_cap=cap)
+    strategy = read_strategy(["einsum_path", *map(_integers, _listed(path))])
+    numbered(strategy.steps or (), count)
+    return replace(strategy, size_cap=cap)
+
+
+def _layout(shape: Any, strides: Any, dtype: Any) -> Layout:
+    layout = Layout(_integers(shape), _integers(strides), _dtype(dtype))
+    if min(layout.shape, default=0) < 0 or len(layout.shape) != len(layout.strides):
+        raise ValueError(f"shape {layout.shape} with strides {layout.strides} is no array's")
+    return layout
+
+
+def _listed(value: Any) -> list[Any]:
+    if type(value) is not list:
+        raise ValueError(f"{value!r:.40} stands where a list should")
+    return value
+
+
+def _integers(values: Any) -> tuple[int, ...]:
+    for value in _listed(values):
+        if type(value) is not int or abs(value) >= 2**63:
+            raise ValueError(f"{value!r:.40} stands where a size or position should")
+    return tuple(values)
+
+
+def _labels(term: subscripts.Term) -> list[Any]:
+    return [None if label is ... else label for label in term]
+
+
+def _dtype_name(dtype: np.dtype) -> str:
+    return dtype.name if dtype.isnative else dtype.str
+
+
+def _dtype(name: Any) -> np.dtype:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    if not re.fullmatch(r"bool|object|(u?int|float|complex|[<>][iufc])\d{1,3}", str(name)):
+        raise ValueError(f"{name!r:.40} is not the name of a dtype")
+    return np.dtype(name)

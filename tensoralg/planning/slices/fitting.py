@@ -1,0 +1,143 @@
+"""Chooses the chunks of one phase, judging each choice by the program that a slice would run."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+from tensoralg.planning.paths import Rates, choose_slices, path_cost
+from tensoralg.planning.paths.chunks import MOST_SLICES
+from tensoralg.planning.problems import Problem
+from tensoralg.planning.programs import Program
+from tensoralg.planning.slices.phases import Budget, Phase, intermediates, room_for
+from tensoralg.planning.slices.windows import Sizes, Slicing, part_of
+from tensoralg.planning.steps import Access
+from tensoralg.planning.trees import network_of
+
+Planner = Callable[[Problem], Program]
+Chunks = Mapping[int, int]
+
+_INSTRUCTIONS_PLANNED = 48  # for each cut, over all the modes that are tried for it
+_FEWEST_TRIED, _MOST_TRIED = 3, 12
+_SEARCH_ROUNDS = 4
+# Long chunks are multiples of this, so that every slice is as aligned as the first.
+_GRAIN, _LONG_CHUNK = 16, 64
+_MOST_RAGGED_MODES = 3  # each one doubles the number of programs
+# Division for a progress bar or a cluster stops at this many slices, or this slowdown.
+_MOST_DIVIDED, _DIVISION_TOLL = 256, 1.2
+
+
+class Fitter:
+    def __init__(
+        self, problem: Problem, moved: frozenset[int], budget: Budget, plan: Planner, rates: Rates
+    ) -> None:
+        self._problem, self._moved, self._budget = problem, moved, budget
+        self._plan, self._rates = plan, rates
+
+    def fit(self) -> Phase:
+        """Raises MemoryError if nothing fits."""
+        phase = self._phase({})
+        if not phase.fits(self._budget):
+            phase = self._along_path(phase)
+        while not phase.fits(self._budget):
+            phase = self._smaller(phase)
+        return self._divided(phase)
+
+    def _phase(self, chunks: Chunks) -> Phase:
+        """Short last slices are only planned once the full one fits."""
+        slicing = Slicing(self._problem, chunks, self._moved)
+        buffer_bytes = room_for(slicing.buffers())
+        room = self._budget.nbytes - buffer_bytes
+        limit = None if room == math.inf else max(int(room), 0)
+        programs: dict[Sizes, Program] = {}
+        for sizes, _ in slicing.shapes():
+            piece = slicing.piece(sizes)
+            piece = part_of(piece, piece.step, memory_limit=limit)
+            programs[sizes] = self._plan(piece)
+            if not self._budget.holds(programs[sizes], buffer_bytes):
+                break
+        return Phase(slicing, programs, self._rates.elements_per_second)
+
+    def _along_path(self, whole: Phase) -> Phase:
+        """The path search sees no copies, so it is asked for less until they fit too."""
+        step, budget, path = self._problem.step, self._budget, whole.program.path
+        if len(path) < 2 or not self._problem.request.operation.distributes:
+            return whole
+        network, phase = network_of(step), whole
+        peak = path_cost(network, path, self._rates).peak
+        room = min(budget.nbytes / step.formula.dtype.itemsize, 2 * budget.elements)
+        if peak < room / 4:
+            return whole
+        room = min(room, 0.75 * peak)
+        for _ in range(_SEARCH_ROUNDS):
+            chunks = choose_slices(network, path, self._rates, int(room), keep_path=True)[1]
+            phase = self._phase(self._tidied(chunks))
+            if phase.fits(budget):
+                break
+            room *= 0.6
+        return phase
+
+    def _smaller(self, phase: Phase) -> Phase:
+        """The cut that frees the most memory for the time that it costs."""
+
+        def merit(other: Phase) -> float:
+            slowdown = max(math.log(other.seconds / phase.seconds), 0) + 0.01
+            gain = math.log(load) - math.log(1 + room_for(_crowd(other)))
+            return gain / slowdown if gain > 0 else gain - slowdown
+
+        crowd = _crowd(phase)
+        load = 1 + room_for(crowd)
+        options = self._halvings(phase, [(tensor.modes, tensor.nbytes) for tensor in crowd])
+        if not options or phase.slicing.count > MOST_SLICES:
+            raise MemoryError("no slicing fits")
+        return max(options, key=merit)
+
+    def _divided(self, phase: Phase) -> Phase:
+        most_seconds = _DIVISION_TOLL * phase.seconds
+        while (
+            phase.slicing.count < _MOST_DIVIDED
+            and phase.seconds > self._budget.slice_seconds * phase.slicing.count
+        ):
+            weights = [(x.step.extents, x.route.seconds) for x in phase.program.instructions]
+            options = [x for x in self._halvings(phase, weights) if x.fits(self._budget)]
+            best = min(options, key=lambda option: option.seconds, default=None)
+            if best is None or best.seconds > most_seconds:
+                break
+            phase = best
+        return phase
+
+    def _halvings(
+        self, phase: Phase, weights: Sequence[tuple[Iterable[int], float]]
+    ) -> list[Phase]:
+        """Halve each of the weightiest modes. Ties go to output modes, and then to slow ones."""
+        step, chunks = self._problem.step, phase.slicing.chunks
+        lengths = {**step.extents, **chunks}
+        totals: Counter[int] = Counter()
+        for modes, weight in weights:
+            totals.update({mode: weight for mode in modes if lengths.get(mode, 1) > 1})
+        ranked = sorted(totals, key=lambda mode: (-totals[mode], mode not in step.output.modes))
+        tried = _INSTRUCTIONS_PLANNED // len(phase.program.instructions)
+        return [
+            self._phase(self._tidied({**chunks, mode: _half(lengths[mode])}))
+            for mode in ranked[: min(max(tried, _FEWEST_TRIED), _MOST_TRIED)]
+        ]
+
+    def _tidied(self, chunks: Chunks) -> Chunks:
+        """Chunks that are no longer, keep slices aligned, and give few shapes of slice."""
+        extents = self._problem.step.extents
+        tidy = {m: n - n % _GRAIN if n >= _LONG_CHUNK else n for m, n in chunks.items()}
+        ragged = sorted((m for m in tidy if extents[m] % tidy[m]), key=lambda m: -tidy[m])
+        for mode in ragged[_MOST_RAGGED_MODES:]:
+            if tidy[mode] < _LONG_CHUNK:
+                tidy[mode] = max(n for n in range(1, tidy[mode]) if extents[mode] % n == 0)
+        return tidy
+
+
+def _half(length: int) -> int:
+    grain = _GRAIN if length >= 2 * _LONG_CHUNK else 1
+    return -(-length // (2 * grain)) * grain
+
+
+def _crowd(phase: Phase) -> list[Access]:
+    """All that takes memory in the fullest slice."""
+    program = max(phase.programs.values(), key=lambda program: program.peak_bytes)
+    return intermediates(program) + phase.slicing.buffers()
