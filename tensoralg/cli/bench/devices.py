@@ -84,7 +84,9 @@ class Gpu(Device):
 
         self.xp = cupy
         self._pool = cupy.get_default_memory_pool()
-        self._fill = cupy.ElementwiseKernel("uint64 seed, float64 width", "T value", _FILL, "fill")
+        self._fill = cupy.ElementwiseKernel(
+            "uint64 seed, float64 width", "T value", _FILL, "bench_fill"
+        )
 
     def _uniform(self, count: int, dtype: np.dtype, seed: int, width: float) -> Any:
         return self._fill(np.uint64(seed), np.float64(width), self.xp.empty(count, dtype))

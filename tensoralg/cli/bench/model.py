@@ -60,7 +60,7 @@ class Contender:
     modules: tuple[str, ...] = ()
     devices: tuple[str, ...] = ("cpu", "cuda")
     environment: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    # Whether a slow early call may be followed by fast ones.
+    # Whether a slow first call may be followed by fast ones.
     warms_up: bool = False
     # Raises SkipError for a case that would stall. It runs before the clock starts.
     screen: Callable[[Case, list[Any]], None] = lambda case, operands: None

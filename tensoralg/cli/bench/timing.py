@@ -7,23 +7,21 @@ from collections.abc import Callable
 from typing import Any
 
 _BATCHES = 3
-# A library with nothing to warm up gets no further batch once it has used this many seconds.
-_PATIENCE = 0.5
 
 
 def warm_seconds(
-    call: Callable[[], Any], wait: Callable[[Any], Any], batch_seconds: float, first: float | None
+    call: Callable[[], Any],
+    wait: Callable[[Any], Any],
+    batch_seconds: float,
+    patience: float = math.inf,
 ) -> float:
     """The time of one call, from the best of three batches that each end with one wait.
 
-    `first` is the time of the first call, or None for a library that may still get faster.
-    Otherwise a first call of over a second stands for the warm time too.
+    No further batch starts once those that count have taken `patience` seconds.
     """
-    if first is not None and first > 2 * _PATIENCE:
-        return first
     count, spent = 1, 0.0
     times: list[float] = []
-    while len(times) < _BATCHES and (first is None or spent < _PATIENCE):
+    while len(times) < _BATCHES and spent < patience:
         elapsed = _batch(call, wait, count)
         if elapsed >= batch_seconds / 2:
             times.append(elapsed / count)

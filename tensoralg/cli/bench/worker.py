@@ -20,6 +20,8 @@ from tensoralg.cli.bench.results import Timing
 from tensoralg.cli.terminal import one_line
 
 _START_SECONDS, _EXIT_SECONDS = 180, 3
+# Repeating a slow peer's calls would take most of a run and change little.
+_PEER_SECONDS, _SLOW_CALL_SECONDS = 0.3, 1
 Measurement = tuple[Timing, list[checking.Summary]]
 
 
@@ -108,14 +110,12 @@ def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
         wait(result)
         first = warm = time.perf_counter() - start
         peak = (prepared.peak_bytes or device.peak_bytes)()
-        if name != REFERENCE:
-            # What is checked is a warm call, which may take another route than the first.
-            known_first = None if contender.warms_up else first
-            if contender.warms_up:
-                del result
-            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds, known_first)
-            if contender.warms_up:
-                wait(result := prepared.call())
+        if name == OURS:
+            del result
+            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds)
+            wait(result := prepared.call())  # A warm call may take another route than the first.
+        elif name != REFERENCE and (contender.warms_up or first < _SLOW_CALL_SECONDS):
+            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds, _PEER_SECONDS)
         summaries = [checking.summarise(array, device) for array in prepared.outputs(result)]
     finally:
         prepared.close()

@@ -1,0 +1,197 @@
+import csv
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from tensoralg.cli import machine
+from tensoralg.cli.bench import results, workloads
+from tensoralg.cli.bench.results import Result, Run, Timing
+from tensoralg.cli.expression import read_shapes
+from tensoralg.cli.main import main
+
+
+@pytest.fixture(autouse=True)
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def rows_of(text):
+    return [line.split() for line in text.splitlines()]
+
+
+def save_run(path, times):
+    """`times` maps a workload to the seconds of tensoralg and of two peers."""
+    run = Run("einsum", "cpu", "a machine", "today", {}, {})
+    for name, seconds in times.items():
+        timings = {who: Timing("ok", s, s) for who, s in zip(("tensoralg", "a", "b"), seconds)}
+        run.results.append(Result(name, "mine", "i->", [[4]], "float64", "", 4e9, 2e9, timings))
+    results.write_json(run, path)
+    return str(path)
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "64x32 32",
+        "64,32 32",
+        "64X32 32,",
+        "64 x 32 32",
+        "64×32; 32",
+        "64*32, 32",
+        "(64, 32) (32,)",
+        "(64, 32), (32,)",
+        "[[64, 32], [32]]",
+        "i=64 j=32",
+        "j = 32, i = 64",
+        "i=6_4,j=32",
+    ],
+)
+def test_shapes_are_read_as_typed(typed):
+    assert read_shapes("ij,j->i", typed.split()) == ((64, 32), (32,))
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("", "COMMAND"),
+        ("explain ij,jk 2x3 4x5", "label 'j' has size 3 in operand 0 but size 4 in operand 1"),
+        ("explain ij,jk 2x3", "2 operands but 1 shapes"),
+        ("explain ij 2x3x4", "operand 0 has labels 'ij' but shape (2, 3, 4)"),
+        ("explain ij 2.5x3", "cannot read '2.5x3'"),
+        ("explain ij i=1,000 j=2", "cannot read '000'"),
+        ("explain ij i=2", "no size is given for label 'j'"),
+        ("explain ij i=2 j=2 k=2", "no label 'k'"),
+        ("explain ij i=2 j=2 i=3", "two sizes"),
+        ("explain ij->k 2x3", "'k'"),
+        ("explain ij->ii 2x3", "'i'"),
+        ("explain ij- 2x3", "in quotes"),
+        ("explain ij 2x3 --dtype text", "not a numeric dtype"),
+        ("explain ij 2x3 --option speed=9", "unknown keyword 'speed'"),
+        ("explain ij 2x3 --plot tree.doc", "must end in"),
+        ("explain ij 99999999999x99999999999", "2**63"),
+        ("bench --device cpu ij 9999999x9999999", "GiB"),
+        ("bench --family chem", "the families are pairwise, chemistry"),
+        ("bench --name nothing", "no workload matches"),
+        ("bench --peers nmupy", "choose from"),
+        ("bench --timeout 0", "seconds"),
+        ("bench --json no/such/run.json", "folder is missing"),
+        ("bench --json a --csv a", "named twice"),
+        ("bench --workloads absent.json", "absent.json: No such file"),
+        ("bench i absent.npy", "absent.npy: No such file"),
+        ("bench --traces i 4", "takes no expression"),
+    ],
+)
+def test_bad_input_gets_one_line(line, message, capsys):
+    assert main(line.split()) == 2
+    output, error = capsys.readouterr()
+    assert message in error and error.count("\n") == 1 and not output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize(
+    "extents",
+    [
+        {"shapes": [[4, 5], [5]]},
+        {"shapes": ["4x5", "5"]},
+        {"sizes": {"é": 4.0, "j": 5}},
+        {"sizes": {"cpu": {"é": 4, "j": 5}, "gpu": {"é": 9, "j": 9}}},
+    ],
+)
+def test_workload_files_in_each_form(extents, encoding, tmp_path):
+    path = tmp_path / "mine.json"
+    path.write_text(json.dumps([{"subscripts": "éj, j", **extents}], ensure_ascii=False), encoding)
+    (case,) = workloads.read_workloads(path, "cpu")
+    assert (case.subscripts, case.shapes, case.dtype) == ("éj,j", ((4, 5), (5,)), "float64")
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ('[{"subscripts": "i",]', "line 1"),
+        ("[]", "no workloads"),
+        ('{"subscripts": "i", "shapes": [[2]], "name": "\\u001b[31m"}', "control character"),
+        ('[{"subscripts": "i", "sizes": {"i": 2.5}}]', "workload 1: a size must be a whole"),
+        ('[{"subscripts": "i", "shapes": [[2]], "dtyp": "int8"}]', "unknown field 'dtyp'"),
+        ('[{"subscripts": "i"}]', "either 'sizes' or 'shapes'"),
+    ],
+)
+def test_bad_workload_files_name_the_cause(content, message, tmp_path, capsys):
+    (tmp_path / "mine.json").write_text(content)
+    assert main(["bench", "--workloads", "mine.json"]) == 2
+    assert message in capsys.readouterr().err
+
+
+def test_inputs_are_neither_overwritten_nor_unpickled(tmp_path, capsys):
+    content = '{"subscripts": "i", "shapes": [[2]]}'
+    (tmp_path / "mine.json").write_text(content)
+    assert main(["bench", "--workloads", "mine.json", "--json", "./mine.json"]) == 2
+    assert (tmp_path / "mine.json").read_text() == content
+    np.save("objects.npy", np.array([{}]))
+    assert main(["bench", "i", "objects.npy"]) == 2
+    assert "not a numeric .npy array" in capsys.readouterr().err
+
+
+def test_bench_on_npy_operands_from_start_to_end(tmp_path):
+    np.save("a.npy", np.arange(12, dtype="float32").reshape(3, 4).T)
+    np.save("b.npy", np.arange(3))
+    line = "bench ij,j a.npy --device cpu b.npy --peers numpy --json run.json --csv run.csv"
+    command = [sys.executable, "-m", "tensoralg", *line.split(), "--option", "threads=1"]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "on 1 of 1 workloads" in done.stdout and "\x1b" not in done.stdout + done.stderr
+    run = results.read_run(tmp_path / "run.json")
+    (result,) = run.results
+    assert (run.options, result.shapes, result.flops) == ({"threads": 1}, [[4, 3], [3]], 24)
+    table = list(csv.DictReader((tmp_path / "run.csv").read_text().splitlines()))
+    assert [(r["contender"], r["status"]) for r in table] == [("tensoralg", "ok"), ("numpy", "ok")]
+    assert float(table[1]["tensoralg_speed_up"]) == result.speed_up("numpy")
+
+
+def test_report_takes_the_best_peer_anew_and_keeps_names_as_text(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    times = {"=1+1": (1, 2, 16), "[/bold]$\\x$": (2, 64, 16)}
+    path = save_run(tmp_path / "run.json", times)
+    assert main(["report", path, "--csv", "run.csv", "--plot", "run.svg"]) == 0
+    output = capsys.readouterr().out
+    assert ["mine", "(2)", "8.00", "11.3", "4.00"] in rows_of(output)
+    assert "[/bold]$\\x$" in output
+    assert (tmp_path / "run.csv").read_text().splitlines()[1].startswith("'=1+1,")
+    assert "geometric mean 4.00" in (tmp_path / "run.svg").read_text()
+
+
+def test_compare_uses_the_shared_workloads(tmp_path, capsys):
+    before = save_run(tmp_path / "before.json", {"x": [2], "y": [8], "old": [1]})
+    after = save_run(tmp_path / "after.json", {"x": [1], "y": [1], "new": [1]})
+    assert main(["compare", before, after]) == 0
+    assert ["mine", "4.00", "4.00"] in rows_of(capsys.readouterr().out)
+    assert main(["compare", before, save_run(tmp_path / "other.json", {"z": [1]})]) == 2
+    assert main(["compare", before, str(workloads.DATA / "traces.json")]) == 2
+    assert "not written by" in capsys.readouterr().err
+
+
+def test_explain_prints_and_draws_the_tree(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    line = "explain ij,jk,k->i i=500 j=400 k=300 --tree --plot tree.png"
+    assert main(line.split()) == 0
+    output = capsys.readouterr().out
+    assert output.startswith("ij,jk,k->i") and "partial  j  400" in output
+    assert "operand 1  jk  400x300" in output
+    assert (tmp_path / "tree.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_explain_plans_a_shipped_workload_for_a_gpu(capsys):
+    assert main(["explain", "tccg_ab_ac_cb", "--device", "cuda"]) == 0
+    assert "5136" in capsys.readouterr().out
+
+
+def test_missing_cupy_comes_with_its_install_command(monkeypatch, capsys):
+    monkeypatch.setitem(sys.modules, "cupy.cuda", None)
+    assert main(["info"]) == 0
+    output = capsys.readouterr().out
+    assert "pip install 'tensoralg[cuda13]'" in output and "Cache folder" in output
+    assert ["numpy", np.__version__] in rows_of(output) and machine.processor() in output
+    assert main(["bench", "--device", "cuda"]) == 2
+    assert "pip install" in capsys.readouterr().err
