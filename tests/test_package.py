@@ -65,7 +65,8 @@ def test_planning_and_kernels_need_no_gpu_package(layer):
     used = {
         name.split(".")[0] for path in (PACKAGE / layer).rglob("*.py") for name in imports(path)
     }
-    assert used & (DEVICE_PACKAGES - {"llvmlite"}) == set()
+    # cuQuantum's path search is loaded only for a caller who names it.
+    assert used & (DEVICE_PACKAGES - {"llvmlite", "cuquantum"}) == set()
 
 
 def test_a_gpu_array_without_the_extra_gets_the_install_command():

@@ -8,11 +8,13 @@ import numpy as np
 import pytest
 import standin
 import standin.cutensor
+import standin.driver
 import standin.runtime
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensoralg as ta
+from tensoralg.engines.cuda import compiler
 
 from .strategies import FLOATS, expressions, strided
 from .support import assert_same, check, draw, draw_for, place
@@ -49,6 +51,46 @@ def test_generated_kernels_run_anything(xp, expression, data):
 @pytest.mark.parametrize("subscripts", ["ij,jk->ik", "ji,kj->ki", "bij,bkj->bik", "ij,jk,kl->il"])
 def test_blas_runs_matrix_products(xp, subscripts, dtype):
     check(xp, subscripts, *draw_for(subscripts, dtype), engine="blas")
+
+
+@pytest.mark.parametrize("engine", ["auto", "cutensor"])
+@settings(max_examples=15)
+@given(expression=expressions("abcdef", (3, 7), (2, 3), plain=True))
+def test_a_repeated_call_sees_new_values(cupy, engine, expression):
+    """The addresses stay the same, so the later calls may replay a graph."""
+    on_device, out = [cupy.empty(shape) for shape in expression.shapes], None
+    for seed in range(5):
+        on_host = draw(*expression.shapes, seed=seed)
+        for target, values in zip(on_device, on_host):
+            target.set(values)
+        out = ta.einsum(expression.subscripts, *on_device, out=out, engine=engine)
+        assert_same(out, np.einsum(expression.subscripts, *on_host))
+
+
+def test_a_call_can_be_captured_into_the_callers_graph(cupy):
+    a, b, c = draw_for("ij,jk,kl", i=20, j=30, k=40, l=50)
+    with cupy.cuda.Stream(non_blocking=True) as stream:
+        operands = place(cupy, a, b, c)
+        for _ in range(4):
+            ta.einsum("ij,jk,kl", *operands)
+        stream.begin_capture()
+        result = ta.einsum("ij,jk,kl", *operands)
+        graph = stream.end_capture()
+        operands[0].set(2 * a)
+        graph.launch(stream)
+        assert_same(result, 2 * a @ b @ c)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "int8", "uint64", "float16", "float32", "complex128"])
+def test_the_kernels_that_the_stand_in_runs_also_compile(standin_cupy, monkeypatch, dtype):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    ta.clear_caches()
+    monkeypatch.setattr(standin.driver, "kernels", {})
+    for subscripts in ("ij,jk->ik", "ij->j"):
+        operands = draw_for(subscripts, dtype, i=96, j=80, k=72)
+        check(standin_cupy, subscripts, *operands, engine="generated")
+    codes = [compiler.machine_code.__wrapped__(spec, "sm_90") for spec in standin.driver.kernels]
+    assert {code[:4] for code in codes} == {b"\x7fELF"}
 
 
 def test_a_named_engine_says_which_step_it_cannot_run(cupy):
@@ -157,7 +199,8 @@ def pool(cupy):
 
 @pytest.mark.parametrize("subscripts", ["ji,jk->ik", "ji->i"])
 def test_a_workspace_that_does_not_fit_is_given_up(cupy, pool, subscripts):
-    operands = draw_for(subscripts, i=16, j=2**16, k=16)  # a long sum, which cuTENSOR would split
+    # The real cuTENSOR wants a workspace only for a sum that is long enough to split.
+    operands = draw_for(subscripts, i=16, j=2**16 if standin.has_real_gpu() else 2**8, k=16)
     wanted = np.einsum(subscripts, *operands)
     arrays, out = place(cupy, *operands), cupy.empty(wanted.shape)
     pool.set_limit(pool.total_bytes() + 4096)

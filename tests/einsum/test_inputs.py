@@ -1,6 +1,5 @@
 """The forms that subscripts, operands and keywords may take, and the errors for the others."""
 
-import h5py
 import ml_dtypes
 import numpy as np
 import pytest
@@ -118,6 +117,8 @@ def test_fields_of_packed_records(size):
 
 
 def test_subclasses_and_array_likes(tmp_path):
+    h5py = pytest.importorskip("h5py")
+
     class Subclass(np.ndarray):
         pass
 

@@ -18,8 +18,9 @@ EXPORTS = """Algo JitMode Operator PlanAttribute Status WorksizePreference Compu
     create_elementwise_binary elementwise_binary_execute create_elementwise_trinary
     elementwise_trinary_execute destroy_operation_descriptor create_plan_preference
     destroy_plan_preference estimate_workspace_size create_plan destroy_plan plan_get_attribute
-    get_plan_attribute_dtype"""
+    get_plan_attribute_dtype OperationDescriptorAttribute operation_descriptor_get_attribute"""
 
+OperationDescriptorAttribute = enumeration("OperationDescriptorAttribute", "SCALAR_TYPE=1")
 Algo = enumeration("Algo", "DEFAULT_PATIENT=-6 GETT=-4 TGETT=-3 TTGT=-2 DEFAULT=-1")
 JitMode = enumeration("JitMode", "NONE=0 DEFAULT=1")
 PlanAttribute = enumeration("PlanAttribute", "REQUIRED_WORKSPACE=0")
@@ -258,6 +259,20 @@ def get_plan_attribute_dtype(attr):
     return {PlanAttribute.REQUIRED_WORKSPACE: np.uint64}[attr]
 
 
+def _scalar_dtype(operation):
+    widest = max((x.dtype for x in (*operation.inputs, operation.output)), key=lambda x: x.itemsize)
+    is_half = operation.kind != "contraction" and operation.compute == "16F"
+    return widest if is_half else libraries.scalar_dtype(widest)
+
+
+def operation_descriptor_get_attribute(handle, desc, attr, buf, size_in_bytes):
+    _valid(
+        (attr, size_in_bytes) == (OperationDescriptorAttribute.SCALAR_TYPE, 4), "no such attribute"
+    )
+    dtype = np.dtype(_scalar_dtype(find("cutensor operation", desc)))
+    ctypes.c_int32.from_address(buf).value = {"f": 0, "d": 1, "e": 2, "F": 4, "D": 5}[dtype.char]
+
+
 def plan_get_attribute(handle, plan, attr, buf, size_in_bytes):
     _valid((attr, size_in_bytes) == (PlanAttribute.REQUIRED_WORKSPACE, 8), "no such attribute")
     ctypes.c_uint64.from_address(buf).value = find("cutensor plan", plan).workspace
@@ -300,10 +315,7 @@ def _submit(handle, plan, kind, scalars, addresses, target, stream, scratch=(0, 
     _valid(all((*addresses, target)), "a null pointer")
     _valid(scratch[0] % 256 == 0, "the workspace must be aligned to 256 bytes")
     _valid(scratch[1] >= planned.workspace, "too little workspace", Status.INSUFFICIENT_WORKSPACE)
-    widest = max((x.dtype for x in (*operation.inputs, operation.output)), key=lambda x: x.itemsize)
-    is_half = kind != "contraction" and operation.compute == "16F"
-    dtype = widest if is_half else libraries.scalar_dtype(widest)
-    scalars = [libraries.read_scalar(address, dtype) for address in scalars]
+    scalars = [libraries.read_scalar(address, _scalar_dtype(operation)) for address in scalars]
 
     def run():
         output = operation.output.view(target)
