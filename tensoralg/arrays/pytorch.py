@@ -40,7 +40,7 @@ def torch_dtype(dtype: np.dtype) -> Any:
 def from_host(value: Any) -> Array:
     """A tensor that shares the memory of a NumPy result."""
     array = np.asarray(value)
-    if dtypes.is_bfloat16(array.dtype):
+    if array.itemsize == 2 and dtypes.is_bfloat16(array.dtype):
         return torch.from_numpy(array.view(np.int16)).view(torch.bfloat16)
     return torch.from_numpy(array)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensoralg.api.dispatch import Recipe, dispatch
-from tensoralg.api.operands import is_device_array, is_dlpack_array, require_gpu_packages
+from tensoralg.api.operands import is_device_array, is_dlpack_array, is_tensor, require_gpu_packages
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.caching import BoundedCache
 
@@ -21,15 +21,19 @@ def call(
 ) -> Any:
     if _is_jax(out):
         raise TypeError("out cannot be a JAX array, since those never change")
-    arrays = [_borrowed(operand) for operand in operands]
-    result = dispatch(recipe, arrays, _borrowed(out), scalars, runners)
+    arrays = [borrowed(operand) for operand in operands]
+    result = dispatch(recipe, arrays, borrowed(out), scalars, runners)
+    if out is not None:
+        _finish(result)
+        return out
+    return returned(result, next(filter(is_dlpack_array, operands)))
+
+
+def _finish(result: Array) -> None:
+    """A lender cannot know that our stream still uses its memory, and might reuse it."""
     if is_device_array(result):
-        # The lender cannot know that our stream still uses its memory, and might reuse it.
         with result.device:
             sys.modules["cupy"].cuda.get_current_stream().synchronize()
-    if out is not None:
-        return out
-    return _returned(result, next(filter(is_dlpack_array, operands)))
 
 
 def _is_jax(value: Any) -> bool:
@@ -37,7 +41,8 @@ def _is_jax(value: Any) -> bool:
     return jax is not None and isinstance(value, jax.Array)
 
 
-def _borrowed(value: Any) -> Any:
+def borrowed(value: Any) -> Any:
+    """A NumPy or CuPy view of another library's array. Any other value is left as it is."""
     if not is_dlpack_array(value):
         return value
     if _is_jax(value) and isinstance(value, sys.modules["jax"].core.Tracer):
@@ -45,6 +50,11 @@ def _borrowed(value: Any) -> Any:
             "tensoralg runs eagerly, and cannot take the tracers of jax.jit, jax.grad or "
             "jax.vmap; use jax.numpy.einsum there, or call tensoralg through jax.pure_callback"
         )
+    if is_tensor(value):
+        from tensoralg.api.foreign.pytorch.tensors import refuse_derivatives
+
+        refuse_derivatives([value], None)
+        value = value.detach().resolve_conj().resolve_neg()
     if is_device_array(value):
         require_gpu_packages()
         return sys.modules["cupy"].from_dlpack(value)
@@ -52,7 +62,7 @@ def _borrowed(value: Any) -> Any:
     return np.asarray(value) if _is_jax(value) else np.from_dlpack(value)
 
 
-def _returned(result: Array, model: Any) -> Any:
+def returned(result: Array, model: Any) -> Any:
     """The result in the type of `model`, if its library says how to make one."""
     if not is_device_array(result):
         result = np.asarray(result)
@@ -62,6 +72,7 @@ def _returned(result: Array, model: Any) -> Any:
             return sys.modules["jax"].device_put(result, device if is_placed else None)
     elif not result.flags.c_contiguous:
         result = result.copy(order="C")  # not every library takes other strides
+    _finish(result)
     if hasattr(model, "__array_namespace__"):
         library = model.__array_namespace__()
     else:
