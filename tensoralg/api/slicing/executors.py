@@ -76,7 +76,7 @@ def executor_of(
         from tensoralg.engines.cuda.executor import DeviceExecutor
 
         device_library = cast(DeviceLibrary, library)
-        return DeviceExecutor(program.problem, device_library, program).run
+        return DeviceExecutor(program, device_library).run
     return HostExecutor(program.problem, layouts, out).run
 
 

@@ -19,6 +19,8 @@ Chunks = Mapping[int, int]
 _INSTRUCTIONS_PLANNED = 48  # for each cut, over all the modes that are tried for it
 _FEWEST_TRIED, _MOST_TRIED = 3, 12
 _SEARCH_ROUNDS = 4
+_INSTRUCTION_SECONDS = 5e-4  # about the time to plan one
+_INSTRUCTIONS_TRADED, _WORTH_TRADING = 400, 1.03
 # Long chunks are multiples of this, so that every slice is as aligned as the first.
 _GRAIN, _LONG_CHUNK = 16, 64
 _MOST_RAGGED_MODES = 3  # each one doubles the number of programs
@@ -37,9 +39,10 @@ class Fitter:
         """Raises MemoryError if nothing fits."""
         phase = self._phase({})
         if not phase.fits(self._budget):
-            phase = self._along_path(phase)
-        while not phase.fits(self._budget):
-            phase = self._smaller(phase)
+            least_seconds, phase = phase.seconds, self._along_path(phase)
+            while not phase.fits(self._budget):
+                phase = self._smaller(phase)
+            phase = self._traded(phase, least_seconds)
         return self._divided(phase)
 
     def _phase(self, chunks: Chunks) -> Phase:
@@ -91,6 +94,27 @@ class Fitter:
             raise MemoryError("no slicing fits")
         return max(options, key=merit)
 
+    def _traded(self, phase: Phase, least_seconds: float) -> Phase:
+        """Undo early cuts that turned out badly: double one chunk, and perhaps halve another."""
+        extents = self._problem.step.extents
+        repaid = int((phase.seconds - least_seconds) / _INSTRUCTION_SECONDS)
+        trials = min(repaid, _INSTRUCTIONS_TRADED) // len(phase.program.instructions)
+        while phase.seconds > _WORTH_TRADING * least_seconds and trials > 0:
+            chunks, options = phase.slicing.chunks, []
+            for mode, chunk in chunks.items():
+                wider = {**chunks, mode: 2 * chunk}
+                wider = {m: n for m, n in wider.items() if n < extents[m]}
+                options.append(wider)
+                options += [wider | {m: _half(n)} for m, n in chunks.items() if m != mode and n > 1]
+            phases = [self._phase(self._tidied(option)) for option in options[:trials]]
+            trials -= len(options)
+            fitting = [other for other in phases if other.fits(self._budget)]
+            best = min(fitting, key=lambda other: other.seconds, default=phase)
+            if best.seconds * _WORTH_TRADING > phase.seconds:
+                return min(phase, best, key=lambda other: other.seconds)
+            phase = best
+        return phase
+
     def _divided(self, phase: Phase) -> Phase:
         most_seconds = _DIVISION_TOLL * phase.seconds
         while (
@@ -140,4 +164,5 @@ def _half(length: int) -> int:
 def _crowd(phase: Phase) -> list[Access]:
     """All that takes memory in the fullest slice."""
     program = max(phase.programs.values(), key=lambda program: program.peak_bytes)
-    return intermediates(program) + phase.slicing.buffers()
+    # Counting each second buffer from the start keeps a tensor's first cut from looking useless.
+    return intermediates(program) + phase.slicing.buffers(doubled=True)

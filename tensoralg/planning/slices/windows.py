@@ -128,11 +128,11 @@ class Slicing:
         output = self.tensor(len(step.inputs), sizes)
         return self._helper(Step((self.block(sizes),), output, step.formula))
 
-    def buffers(self) -> list[Access]:
+    def buffers(self, doubled: bool = False) -> list[Access]:
         """What the loop over the slices holds, beside the intermediates of a slice."""
         held = [self.block(self.full)] * (2 if self.terms > 1 else 0)
         for position in sorted(self.moved):
-            held += [self.tensor(position, self.full)] * self.copies(position)
+            held += [self.tensor(position, self.full)] * (2 if doubled else self.copies(position))
         return held
 
     def copies(self, position: int) -> int:

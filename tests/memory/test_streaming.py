@@ -1,0 +1,101 @@
+"""``device="cuda"`` with host arrays that are larger than the GPU may hold."""
+
+import numpy as np
+import pytest
+from einsum.strategies import expressions, strided
+from einsum.support import assert_same, draw, draw_for
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import tensoralg as ta
+from memory.support import BILINEAR, bilinear, exact, peak_of
+
+LIMIT = 2**18
+
+
+@pytest.fixture(autouse=True)
+def small_pinned_buffers(cupy, monkeypatch):
+    monkeypatch.setattr("tensoralg.api.slicing.streaming.PINNED_BYTES", 5000)
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "extents"),
+    [
+        ("ni,nj->ij", {"n": 9001, "i": 20, "j": 30}),
+        ("ij,jk->ik", {"i": 201, "j": 202, "k": 203}),
+        ("ij,jk->ki", {"i": 9001, "j": 20, "k": 20}),
+        ("ij,j->ji", {"i": 500, "j": 400}),
+        ("ij->", {"i": 500, "j": 400}),
+        ("ni,ip,pq,qj,nj->n", {"n": 5000, "i": 20, "j": 20, "p": 30, "q": 30}),
+    ],
+)
+def test_operands_and_results_larger_than_the_limit(cupy, subscripts, extents):
+    operands = draw_for(subscripts, **extents)
+    got, peak = peak_of(
+        cupy, lambda: ta.einsum(subscripts, *operands, device="cuda", memory_limit=LIMIT)
+    )
+    wanted = exact(subscripts, *operands)
+    assert isinstance(got, np.ndarray | np.generic)
+    assert_same(got, wanted)
+    assert 0 < peak <= LIMIT < sum(x.nbytes for x in operands)
+
+
+@settings(max_examples=30)
+@given(
+    expression=expressions(extents=(7, 9, 12, 1, 5, 7, 9, 0)),
+    dtype=st.sampled_from(["float64", "complex64", "int32", ">f4"]),
+    limit=st.sampled_from([None, 20_000]),
+    data=st.data(),
+)
+def test_any_strides_and_byte_order(expression, dtype, limit, data):
+    operands, _ = strided(data, np, draw(*expression.shapes, dtype=dtype, low=-1, high=1))
+    got = ta.einsum(expression.subscripts, *operands, device="cuda", memory_limit=limit)
+    assert_same(got, ta.einsum(expression.subscripts, *operands))
+
+
+def test_memory_maps_in_and_out(tmp_path):
+    x, q, _ = bilinear(n=3000)
+    np.save(tmp_path / "x.npy", x)
+    mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
+    out = np.memmap(tmp_path / "out", "float64", "w+", shape=(3000, 20))
+    assert ta.einsum(BILINEAR, mapped, q, mapped, out=out, device="cuda", memory_limit=LIMIT) is out
+    assert_same(out, exact(BILINEAR, x, q, x))
+
+
+@pytest.mark.parametrize("depth", [20, 600])
+def test_beta_reads_a_strided_out(depth):
+    a, b, before = draw((150, depth), (depth, 200), (200, 300))
+    storage = before.copy()
+    options = {"device": "cuda", "memory_limit": LIMIT}
+    ta.contract("ij,jk->ik", a, b, out=storage[:, ::2].T, alpha=2, beta=3, **options)
+    before[:, ::2] = 2 * (a @ b).T + 3 * before[:, ::2]
+    assert_same(storage, before)
+
+
+def test_a_full_gpu_is_a_limit_too(cupy):
+    (x,) = draw((20_000, 30))
+    pool = cupy.get_default_memory_pool()
+    pool.free_all_blocks()
+    pool.set_limit(size=pool.total_bytes() + 2**20)
+    try:
+        assert_same(ta.einsum("ni,nj->ij", x, x, device="cuda"), x.T @ x)
+    finally:
+        pool.set_limit(size=0)
+
+
+def test_a_large_host_operand_streams_past_a_device_operand(cupy):
+    x, w = draw((9000, 30), (30, 2))
+    weights = cupy.array(w)
+    got, peak = peak_of(
+        cupy, lambda: ta.einsum("ni,ij->nj", x, weights, device="cuda", memory_limit=LIMIT)
+    )
+    assert isinstance(got, cupy.ndarray)
+    assert_same(got, x @ w)
+    assert peak <= LIMIT + got.nbytes
+
+
+def test_a_plan_shows_the_copies():
+    (x,) = draw((9000, 30))
+    text = str(ta.plan("ni,nj->ij", x, x, device="cuda", memory_limit=LIMIT))
+    assert "slices (n by " in text
+    assert "to and from the GPU" in text
