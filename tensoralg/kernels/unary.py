@@ -1,5 +1,7 @@
 """The unary operators inside a kernel. ``planning/operators.py`` says which dtypes each takes."""
 
+import math
+
 from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.numbers import Number, binary, hold
 from tensoralg.kernels.values import UINT64, Value, call, constant, select
@@ -63,11 +65,14 @@ def _complex(kernel: Builder, name: str, x: Value, y: Value) -> Number:
         case "log":
             return (call("log", size), call("atan2", y, x))
         case "reciprocal":
-            return (x / size / size, -y / size / size)
+            infinite = size.equals(math.inf)
+            return (select(infinite, 0.0, x / size / size), select(infinite, 0.0, -y / size / size))
         case "sqrt":
             # The larger part has no cancellation, and the smaller one follows from it.
             larger = kernel.let(call("sqrt", 0.5 * size + 0.5 * call("fabs", x)), "larger")
-            smaller = kernel.let(select(size.equals(0), 0.0, call("fabs", y) / (2 * larger)))
+            height = kernel.let(call("fabs", y), "height")
+            on_edge = size.equals(0) | height.equals(math.inf)
+            smaller = kernel.let(select(on_edge, height, height / (2 * larger)))
             return (
                 select(x < 0, smaller, larger),
                 call("copysign", select(x < 0, larger, smaller), y),

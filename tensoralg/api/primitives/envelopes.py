@@ -1,73 +1,48 @@
 """Max-product of signed numbers along a path.
 
 A negative factor turns the least partial product into the greatest, so each intermediate is an
-envelope: its maxima and its minima, stacked on a first axis that the next step reduces too.
+envelope: one array of maxima and one of minima. An extreme of a product of two envelopes is the
+extreme of the four products of their sides.
 """
 
-import contextlib
+import itertools
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from tensoralg import settings
-from tensoralg.api.dispatch import Recipe, dispatch
-from tensoralg.api.operands import library_of
-from tensoralg.api.transfers import run_converted
+from tensoralg.api.dispatch import Recipe, dispatch, fixed_recipe, request_of
+from tensoralg.api.primitives.requests import compute_dtype_of
 from tensoralg.caching import memoize
 from tensoralg.engines.cpu.router import HostRouter
-from tensoralg.planning import dtypes
 from tensoralg.planning.expressions import Expression, bind_shapes
 from tensoralg.planning.paths import Network, Strategy, candidate_paths, step_modes
 from tensoralg.planning.requests import Operation, Request
 from tensoralg.planning.steps import Modes
 from tensoralg.planning.subscripts import Subscripts
 
-
-@dataclass(frozen=True)
-class _Envelope:
-    """Slots hold the operands, and after them each envelope in turn."""
-
-    sources: tuple[int, ...]
-    shape: tuple[int, ...]
-    recipes: tuple[Recipe, ...]  # for the maxima and for the minima
+# Slots hold the operands, and after them the result of each call in turn.
+Slots = tuple[int, ...]
 
 
 @dataclass(frozen=True)
-class _Schedule:
-    envelopes: tuple[_Envelope, ...]
-    last_sources: tuple[int, ...]
-    last_recipe: Recipe
-    dtype: np.dtype
-    device: str | None
+class _Call:
+    recipe: Recipe
+    sources: Slots
+    finished: Slots  # the sources that no later call reads
 
 
 def run_with_envelopes(
     recipe: Recipe, operands: Sequence[Any], out: Any, scalars: tuple[Any, ...]
 ) -> Any:
-    schedule = _schedule(recipe, settings.current(), tuple([x.shape for x in operands]))
-    library: Any = library_of(operands, out, schedule.device)
-
-    def empty(shape: tuple[int, ...]) -> Any:
-        if library.on_gpu:
-            return library.allocator(shape, schedule.dtype, tuple(range(len(shape))))()
-        return np.empty(shape, schedule.dtype)
-
-    def run(arrays: Sequence[Any], target: Any) -> Any:
-        slots = dict(enumerate(arrays))
-        device = arrays[0].device
-        with device if hasattr(device, "__enter__") else contextlib.nullcontext():
-            for slot, envelope in enumerate(schedule.envelopes, start=len(arrays)):
-                sources = [slots.pop(source) for source in envelope.sources]
-                slots[slot] = empty((2, *envelope.shape))
-                for side, each in enumerate(envelope.recipes):
-                    dispatch(each, sources, slots[slot][side, ...])
-        sources = [slots[source] for source in schedule.last_sources]
-        return dispatch(schedule.last_recipe, sources, target, scalars)
-
-    return run_converted(run, library, operands, out)
+    *calls, last = _calls(recipe, settings.current(), tuple([x.shape for x in operands]))
+    slots = list(operands)
+    for call in calls:
+        slots.append(dispatch(call.recipe, [slots[slot] for slot in call.sources]))
+        for slot in call.finished:
+            slots[slot] = None
+    return dispatch(last.recipe, [slots[slot] for slot in last.sources], out, scalars)
 
 
 def full_modes(expression: Expression, shapes: Sequence[Sequence[int]]) -> list[Modes]:
@@ -79,48 +54,68 @@ def full_modes(expression: Expression, shapes: Sequence[Sequence[int]]) -> list[
 
 
 @memoize(256)
-def _schedule(
+def _calls(
     recipe: Recipe, scoped: settings.Options, shapes: tuple[tuple[int, ...], ...]
-) -> _Schedule:
-    request: Request = recipe[0](scoped, *recipe[1:])
+) -> list[_Call]:
+    """`scoped` is only part of the key."""
+    request = request_of(recipe)
     expression = bind_shapes(request.subscripts, shapes)
-    dtype = request.options.compute_dtype or dtypes.compute_dtype(np.dtype(request.dtype))
-    labels = list(expression.inputs)
-    unary = dict(enumerate(request.operation.unary))
-    envelopes: list[_Envelope] = []
-
-    def recipe_for(base: Request, sources: tuple[int, ...], kept: Modes) -> Recipe:
-        step = replace(
-            base,
-            subscripts=Subscripts(tuple([labels[slot] for slot in sources]), kept),
-            strategy=Strategy(),
-            operation=replace(base.operation, unary=tuple(map(unary.get, sources))),
-        )
-        return (lambda scoped: step,)
-
-    def add_envelope(sources: tuple[int, ...], kept: Modes) -> int:
-        bases = [
-            replace(request, dtype=dtype, operation=Operation(reduce=side, distributes=False))
-            for side in ("max", "min")
-        ]
-        shape = tuple([expression.extents[mode] for mode in kept])
-        recipes = tuple([recipe_for(base, sources, kept) for base in bases])
-        envelopes.append(_Envelope(sources, shape, recipes))
-        labels.append((-len(labels), *kept))  # modes are never negative
-        return len(labels) - 1
-
+    schedule = _Schedule(request, expression)
     own = full_modes(expression, shapes)
     uses = Counter(mode for modes in (*own, expression.output) for mode in modes)
     shared = tuple([tuple([mode for mode in modes if uses[mode] > 1]) for modes in own])
-    slots = [
-        position if kept == own[position] else add_envelope((position,), kept)
+    sides = [
+        (position,) if kept == own[position] else schedule.envelope([(position,)], kept)
         for position, kept in enumerate(shared)
     ]
     network = Network(shared, expression.output, expression.extents)
-    rates = HostRouter(request.options).rates(dtype)
+    rates = HostRouter(request.options).rates(compute_dtype_of(request))
     path = candidate_paths(network, request.strategy, rates)[0]
-    for (left, right), modes in zip(path[:-1], step_modes(network, path)[len(shapes) :]):
-        slots.append(add_envelope((slots[left], slots[right]), tuple(sorted(modes))))
-    last = tuple([slots[member] for member in path[-1]])
-    last_recipe = recipe_for(request, last, expression.output)
-    return _Schedule(tuple(envelopes), last, last_recipe, dtype, request.options.device)
+    for pair, modes in zip(path[:-1], step_modes(network, path)[len(shapes) :]):
+        sides.append(schedule.envelope([sides[member] for member in pair], tuple(sorted(modes))))
+    return schedule.finish([sides[member] for member in path[-1]])
+
+
+class _Schedule:
+    """Collects the calls. A tensor is the slots of its sides, of which an operand has one."""
+
+    def __init__(self, request: Request, expression: Expression) -> None:
+        self._request = replace(request, strategy=Strategy())
+        self._inner = replace(self._request, dtype=compute_dtype_of(request), order="K")
+        self._output = expression.output
+        self._modes = list(expression.inputs)
+        self._unary = dict(enumerate(request.operation.unary))
+        self._calls: list[tuple[Recipe, Slots]] = []
+
+    def envelope(self, tensors: Sequence[Slots], kept: Modes) -> Slots:
+        sides = []
+        for side in ("max", "min"):
+            found = self._candidates(side, tensors, kept)
+            best = Operation(combine=side)
+            sides.append(self._add(self._inner, best, found, kept) if found[1:] else found[0])
+        return tuple(sides)
+
+    def finish(self, tensors: Sequence[Slots]) -> list[_Call]:
+        found = self._candidates("max", tensors, self._output)
+        best = replace(self._request.operation, combine="max")
+        self._add(self._request, best, found, self._output)
+        last_reader = {slot: i for i, (_, sources) in enumerate(self._calls) for slot in sources}
+        return [
+            _Call(recipe, sources, tuple([slot for slot in sources if last_reader[slot] == i]))
+            for i, (recipe, sources) in enumerate(self._calls)
+        ]
+
+    def _candidates(self, side: str, tensors: Sequence[Slots], kept: Modes) -> Slots:
+        product = Operation(reduce=side)
+        return tuple(self._add(self._inner, product, x, kept) for x in itertools.product(*tensors))
+
+    def _add(self, base: Request, operation: Operation, sources: Slots, kept: Modes) -> int:
+        unary = tuple(map(self._unary.get, sources))
+        request = replace(
+            base,
+            subscripts=Subscripts(tuple([self._modes[slot] for slot in sources]), kept),
+            operation=replace(operation, unary=unary, distributes=False),
+        )
+        self._calls.append((fixed_recipe(request), sources))
+        self._modes.append(kept)
+        return len(self._modes) - 1

@@ -27,7 +27,7 @@ def read_number(name: str, value: Any) -> Any:
         return float(value)
     for base in (int, float, complex):
         if isinstance(value, base):
-            return base(value)
+            return base(value)  # type: ignore[arg-type]
     raise TypeError(
         f"{name} must be a Python or NumPy number, not {type(value).__name__}; "
         "give an array as one more operand"

@@ -7,7 +7,7 @@ import numpy as np
 
 from tensoralg.api.primitives.factors import Kind
 from tensoralg.api.primitives.promotion import Typing, resolve_dtypes
-from tensoralg.planning import operators, subscripts
+from tensoralg.planning import dtypes, operators, subscripts
 from tensoralg.planning.paths import Strategy
 from tensoralg.planning.requests import Operation, Request, read_order
 from tensoralg.planning.subscripts import Subscripts
@@ -82,11 +82,17 @@ def primitive_request(
     )
 
 
+def compute_dtype_of(request: Request) -> np.dtype:
+    chosen = request.options.compute_dtype
+    return dtypes.compute_dtype(np.dtype(request.dtype)) if chosen is None else chosen
+
+
 def numpy_dtype(dtype: Any) -> np.dtype:
     if type(dtype).__module__ != "torch":
         return np.dtype(dtype)
-    name = str(dtype).removeprefix("torch.")
-    return np.dtype(__import__("ml_dtypes").bfloat16 if name == "bfloat16" else name)
+    from tensoralg.arrays import pytorch
+
+    return pytorch.numpy_dtype(dtype)
 
 
 def read_unary(unary: Any, count: int) -> tuple[str | None, ...]:

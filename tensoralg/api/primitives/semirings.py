@@ -7,19 +7,19 @@ is monotone, which a negative factor or a sum that wraps is not.
 import math
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from tensoralg import settings
-from tensoralg.api.dispatch import Recipe, dispatch
+from tensoralg.api.dispatch import Recipe, dispatch, fixed_recipe, request_of
 from tensoralg.api.operands import has_own_dispatch
 from tensoralg.api.primitives.envelopes import full_modes, run_with_envelopes
-from tensoralg.api.primitives.requests import numpy_dtype
+from tensoralg.api.primitives.requests import compute_dtype_of, numpy_dtype
 from tensoralg.caching import memoize
-from tensoralg.planning import dtypes, operators
+from tensoralg.planning import operators
 from tensoralg.planning.expressions import Expression, bind_shapes
 from tensoralg.planning.requests import Request
 from tensoralg.planning.trees import MOST_FUSED_INPUTS
@@ -57,33 +57,27 @@ def dispatch_semiring(
     method = contraction.method(
         [_range_of_values(x) if isinstance(x, np.ndarray) else None for x in operands]
     )
-    chosen = (_request_with, recipe, method)
+    chosen = contraction.recipe_for(method)
     if method.with_envelopes:
         return run_with_envelopes(chosen, operands, out, scalars)
     return dispatch(chosen, operands, out, scalars)
 
 
-def _request_with(scoped: settings.Options, recipe: Recipe, method: Method) -> Request:
-    request = recipe[0](scoped, *recipe[1:])
+def _request_with(request: Request, method: Method) -> Request:
     options = request.options
     if method.widened:
-        options = replace(options, compute_dtype=np.dtype(_compute_dtype(request).kind + "8"))
+        options = replace(options, compute_dtype=np.dtype(compute_dtype_of(request).kind + "8"))
     operation = replace(request.operation, distributes=method.distributes)
     return replace(request, options=options, operation=operation)
 
 
-def _compute_dtype(request: Request) -> np.dtype:
-    chosen = request.options.compute_dtype
-    return dtypes.compute_dtype(np.dtype(request.dtype)) if chosen is None else chosen
-
-
 @dataclass(frozen=True)
 class _Contraction:
-    original: Recipe
     request: Request
     expression: Expression
     shapes: tuple[tuple[int, ...], ...]
     operand_dtypes: tuple[np.dtype, ...]
+    recipes: dict[Method, Recipe] = field(default_factory=dict)
 
     @cached_property
     def terms(self) -> int:
@@ -93,18 +87,22 @@ class _Contraction:
     def recipe(self) -> Recipe | None:
         """None if the best method depends on the operands' values."""
         count = len(self.shapes)
-        if count == 1 or not self.terms or _compute_dtype(self.request).kind == "b":
+        if count == 1 or not self.terms or compute_dtype_of(self.request).kind == "b":
             method = _PATH
         elif self._gains_nothing_from_a_path():
             method = _ONE_STEP
         elif (method := self.method([None] * count)) != _PATH:
             return None
-        request = _request_with(self.request.options, self.original, method)
-        return (lambda scoped: request,)
+        return self.recipe_for(method)
+
+    def recipe_for(self, method: Method) -> Recipe:
+        if method not in self.recipes:
+            self.recipes[method] = fixed_recipe(_request_with(self.request, method))
+        return self.recipes[method]
 
     def method(self, known: Sequence[Range | None]) -> Method:
         """`known` has each operand's least and greatest value, or None if it is not known."""
-        operation, dtype = self.request.operation, _compute_dtype(self.request)
+        operation, dtype = self.request.operation, compute_dtype_of(self.request)
         if not self.expression.summed():
             return _PATH
         unary = operation.unary or (None,) * len(known)
@@ -132,7 +130,8 @@ class _Contraction:
 def _contraction(
     recipe: Recipe, scoped: settings.Options | None, shapes: tuple[tuple[int, ...], ...]
 ) -> _Contraction:
-    request = recipe[0](scoped or settings.DEFAULTS, *recipe[1:])
+    """`scoped` is only part of the key."""
+    request = request_of(recipe)
     expression = bind_shapes(request.subscripts, shapes)
     reduction = request.operation.reduce
     for mode in expression.summed():
@@ -142,7 +141,7 @@ def _contraction(
                 "has no identity"
             )
     stored = tuple(map(numpy_dtype, recipe[-len(shapes) :]))
-    return _Contraction(recipe, request, expression, shapes, stored)
+    return _Contraction(request, expression, shapes, stored)
 
 
 def _range_of_dtype(dtype: np.dtype) -> Range:

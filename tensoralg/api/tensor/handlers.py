@@ -39,13 +39,13 @@ class _Call:
 
     def run(self, operands: Sequence[Any], out: Any) -> Any:
         if out is not None and not (
-            _is_plain(type(out)) and out.shape == self.shape and out.dtype == self.dtype
+            is_plain(type(out)) and out.shape == self.shape and out.dtype == self.dtype
         ):
             return NotImplemented
         return dispatch(self.recipe, operands, out)
 
 
-def _is_plain(kind: type) -> bool:
+def is_plain(kind: type) -> bool:
     """Subclasses, such as masked arrays and matrices, have rules of their own."""
     return kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
 
@@ -71,7 +71,7 @@ def _call(
 def _product_call(translate: Callable[..., Any], *described: Any) -> _Call | None:
     """`described` has the type, shape and dtype of each operand in turn."""
     kinds, shapes, given = described[::3], described[1::3], described[2::3]
-    if not all(map(_is_plain, kinds)) or any(dtype.kind not in "biufc" for dtype in given):
+    if not all(map(is_plain, kinds)) or any(dtype.kind not in "biufc" for dtype in given):
         return None
     labels, dtype = translate(*shapes), np.result_type(*given)
     if labels is None:
@@ -92,7 +92,7 @@ matmul = functools.partial(_product, translations.matmul)
 
 
 def _both_plain(a: Any, b: Any) -> bool:
-    return _is_plain(type(a)) and _is_plain(type(b))
+    return is_plain(type(a)) and is_plain(type(b))
 
 
 def _outer(a: Any, b: Any, out: Any = None) -> Any:
@@ -118,7 +118,7 @@ def _kron(a: Any, b: Any) -> Any:
 def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
     if len(arrays) == 2:
         return _product(translations.dot, arrays[0], arrays[1], out)
-    if len(arrays) < 2 or not all(_is_plain(type(x)) for x in arrays):
+    if len(arrays) < 2 or not all(is_plain(type(x)) for x in arrays):
         return NotImplemented
     # NumPy promotes pair by pair, so mixed integers would wrap where its order makes them.
     if len({x.dtype for x in arrays}) > 1 and any(x.dtype.kind in "biu" for x in arrays):
@@ -158,7 +158,7 @@ def _reduce(
     *rest: Any,
     **others: Any,
 ) -> Any:
-    if rest or others or type(keepdims) is not bool or not _is_plain(type(a)):
+    if rest or others or type(keepdims) is not bool or not is_plain(type(a)):
         return NotImplemented
     if not (axis is None or type(axis) is int or type(axis) is tuple):
         return NotImplemented
@@ -176,7 +176,7 @@ def _extreme(op: str, a: Any, axis: Any = None, *rest: Any, **others: Any) -> An
 def _trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:
-    if not _is_plain(type(a)):
+    if not is_plain(type(a)):
         return NotImplemented
     return _reduce("add", a.diagonal(offset, axis1, axis2), -1, dtype, out)
 

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.api.operands import has_own_dispatch, is_device_array
-from tensoralg.api.tensor.handlers import HANDLERS, matmul
+from tensoralg.api.operands import has_own_dispatch
+from tensoralg.api.tensor.handlers import HANDLERS, is_plain, matmul
 
 _NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
 
@@ -34,7 +34,7 @@ class Tensor:
             array = array.array
         if has_own_dispatch(array):
             raise TypeError(f"a Tensor wraps a NumPy or CuPy array, not a {type(array).__name__}")
-        self.array = array if is_device_array(array) else np.asanyarray(array)
+        self.array = array if is_plain(type(array)) else np.asanyarray(array)
 
     def __array_function__(
         self,
@@ -137,7 +137,7 @@ def unwrap(value: Any) -> Any:
 
 def wrap(value: Any) -> Any:
     """`value` with Tensors in place of its arrays. Scalars stay as they are."""
-    if isinstance(value, np.ndarray) or is_device_array(value):
+    if isinstance(value, np.ndarray) or is_plain(type(value)):
         tensor = object.__new__(Tensor)
         tensor.array = value
         return tensor
