@@ -37,14 +37,15 @@ def dispatch(
     runners: BoundedCache[Runner] = _runners,
 ) -> Any:
     """Run a call, or return NotImplemented if an operand has its own ``__array_function__``."""
-    if operands and (kind := type(operands[0])) in _native:
+    # The last operand is looked at too, as an exception costs as much as the rest of this.
+    if operands and (kind := type(operands[0])) in _native and type(operands[-1]) is kind:
         try:
             if out is None and len(operands) == 2:  # `_key`, written out for the commonest call
                 a, b = operands
                 runner = runners[  # type: ignore[index]
                     recipe, _scoped(),
                     kind, a.shape, a.strides, a.dtype,
-                    type(b), b.shape, b.strides, b.dtype,
+                    kind, b.shape, b.strides, b.dtype,
                 ]  # fmt: skip
             else:
                 runner = runners[_key(recipe, operands, out)]
@@ -58,7 +59,10 @@ def dispatch(
 
         if compiled.is_traced(operands):
             return compiled.call(recipe, operands, out, scalars, runners)
-    types = (type(out), *map(type, operands))
+    if len(operands) == 2:
+        types: Hashable = (type(out), type(operands[0]), type(operands[1]))
+    else:
+        types = (type(out), *map(type, operands))
     handler = _handlers.get(types) or _handlers.store(types, _handler(operands, out))
     return handler(recipe, operands, out, scalars, runners)
 
@@ -95,7 +99,7 @@ def _call_on_host(
     runners: BoundedCache[Runner],
 ) -> Any:
     """A short cut for scalars, lists and subclasses of ndarray."""
-    arrays = list(map(np.asarray, operands))
+    arrays = [*map(np.asarray, operands)]
     runner = runners.get(_key(recipe, arrays, out))
     if runner is None:
         return _call_converted(recipe, arrays, out, scalars, runners)

@@ -164,16 +164,16 @@ def compare_compiled(function, operands, **keywords):
         torch.testing.assert_close(*(torch.autograd.grad(x.sum(), each) for x in results))
 
 
-def test_pairs_compile_into_one_graph_for_any_size(random):
+def test_a_model_compiles_into_one_graph_for_any_size(random, staging):
     def model(x, w):
-        return ta.tensordot(ta.einsum("...i,iij->...j", x, w).tanh(), w, ([1], [2])).sin()
+        y = ta.einsum("...i,iij,...k->...jk", x, w, x).tanh()
+        return ta.einsum("abc->a", ta.tensordot(y, ta.einsum("iij->ji", w), ([1], [0])).sin())
 
     compare_compiled(model, [(random(n, 3), random(3, 3, 4)) for n in (2, 5, 6)], fullgraph=True)
 
 
-def test_other_calls_run_between_compiled_graphs(random):
+def test_calls_with_keywords_run_between_compiled_graphs(random):
     def model(x, w):
-        y = ta.einsum("bi,ij,bj->bj", x.tanh(), w, x).sin()
-        return ta.einsum(y, [0, 1], w, [1, 2], optimize="greedy").cos()
+        return ta.einsum("bi,ij->bj", x.tanh(), w, order="F").sin()
 
     compare_compiled(model, [(random(2, 3), random(3, 3))] * 2)

@@ -34,6 +34,11 @@ def test_matches_numpy_with_unequal_chunks(subscripts, dtype):
     np.testing.assert_array_equal(result.compute(), expected, strict=True)
 
 
+def test_a_diagonal_across_unequal_chunks():
+    a = np.arange(25).reshape(5, 5)
+    assert ta.einsum("ii", da.from_array(a, chunks=(2, 3))).compute() == a.trace()
+
+
 def test_nothing_runs_until_compute_and_then_blocks_run_on_tensoralg():
     def fail(block):
         raise AssertionError("computed too early")

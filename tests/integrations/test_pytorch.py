@@ -129,11 +129,15 @@ def test_tensors_without_plain_memory_are_refused():
 
 
 @pytest.mark.filterwarnings("ignore")
-def test_jit_trace_is_refused_as_it_would_record_a_constant():
+def test_tracers_that_would_record_a_constant_are_refused():
+    from torch.fx.experimental.proxy_tensor import make_fx
+
     a = torch.ones(2, 2)
     ta.einsum("ij,jk", a, a)
     with pytest.raises(RuntimeError, match=r"jit\.trace"):
         torch.jit.trace(lambda x: ta.einsum("ij,jk", x, x), a)
+    with pytest.raises(RuntimeError, match="make_fx"):
+        make_fx(lambda x: ta.einsum("ij,jk", x, x))(a)
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")

@@ -57,6 +57,7 @@ def _blockwise(request: Request, arrays: Sequence[Any]) -> Any:
     assert request.dtype is not None
     output = request.subscripts.output
     arrays, terms = _without_broadcasts(arrays, request.subscripts.inputs)
+    arrays = list(map(_with_square_diagonals, arrays, terms))
     summed = tuple({label: None for term in terms for label in term if label not in output})
     is_split = any(
         count > 1 and label in summed
@@ -98,6 +99,12 @@ def _without_broadcasts(
         new_arrays.append(array[tuple([slice(None) if keep else 0 for keep in kept])])
         new_terms.append(tuple([label for label, keep in zip(term, kept) if keep]))
     return new_arrays, new_terms
+
+
+def _with_square_diagonals(array: Any, term: Term) -> Any:
+    """Dask aligns the chunks of different arrays, but not those of two axes of one array."""
+    chunks = dict(zip(term, array.chunks))
+    return array if len(chunks) == len(term) else array.rechunk([chunks[label] for label in term])
 
 
 def _contract_blocks(

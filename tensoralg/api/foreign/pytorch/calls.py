@@ -26,7 +26,7 @@ from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.arrays.pytorch import TORCH_HOST, diagonal_view, numpy_dtype
 from tensoralg.caching import BoundedCache, memoize
 from tensoralg.planning.expressions import bind_shapes
-from tensoralg.planning.problems import build_problem, view_layout
+from tensoralg.planning.problems import Problem, build_problem, view_layout
 from tensoralg.planning.requests import EINSUM, Layout, Request
 from tensoralg.planning.trees import MOST_FUSED_INPUTS
 
@@ -37,6 +37,7 @@ _records_gradients = torch.is_grad_enabled
 _autocasts = torch._C._is_any_autocast_enabled
 _transforms = torch._C._are_functorch_transforms_active
 _traces = torch._C._is_tracing
+_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
 def call(
@@ -52,8 +53,11 @@ def call(
         pass
     else:
         return runner(operands, out, scalars)
-    if _traces():
-        raise RuntimeError("torch.jit.trace cannot record tensoralg's calls; use torch.compile")
+    if _traces() or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.PROXY) is not None:
+        raise RuntimeError(
+            "torch.jit.trace and make_fx cannot record tensoralg's calls; "
+            "use torch.compile or torch.export"
+        )
     request = request_of(
         tuple([numpy_dtype(item) if type(item) is torch.dtype else item for item in recipe])
     )
@@ -61,6 +65,8 @@ def call(
     if _transforms() or any(map(is_wrapper, tensors)):
         return _transformed(request, tensors, out)
     key = _key(recipe, tensors, out)
+    if _dispatch_modes():  # the next mode might be make_fx's, so the lookup above must miss
+        key = (key,)
     runner = runners.get(key) or runners.store(key, _bind(request, tensors, out))
     return runner(tensors, out, scalars)
 
@@ -71,16 +77,16 @@ def contractor(request: Request) -> Contract:
 
 
 def _key(recipe: Recipe, operands: Sequence[Any], out: Any) -> Hashable:
-    key = [
+    key: tuple[Any, ...] = (
         recipe,
         _scoped(),
         out is None,
         _records_gradients(),
         _autocasts(),
         _transforms(),
-        _traces(),
+        _traces() or _dispatch_modes() > 0,
         forward_ad._current_level,
-    ]
+    )
     for x in operands if out is None else (*operands, out):
         key += (
             type(x),
@@ -93,14 +99,14 @@ def _key(recipe: Recipe, operands: Sequence[Any], out: Any) -> Hashable:
             x.is_neg(),
             not x.data_ptr(),
         )
-    return tuple(key)
+    return key
 
 
 def _bind(request: Request, tensors: Sequence[Array], out: Array | None) -> Runner:
     layouts = [TORCH_HOST.layout(tensor) for tensor in tensors]
     request.check_expected(layouts)
     if out is None and view_layout(request, layouts) is not None:
-        return _view_runner(request, layouts[0])
+        return view_runner(request, layouts[0])
     if out is not None or request.operation != EINSUM:
         return _runner_without_gradients(request, tensors, out)
     if _autocasts() and request.dtype is None and len(tensors) > 1:
@@ -108,7 +114,7 @@ def _bind(request: Request, tensors: Sequence[Array], out: Array | None) -> Runn
     return _differentiable_runner(request, tensors, layouts)
 
 
-def _view_runner(request: Request, layout: Layout) -> Runner:
+def view_runner(request: Request, layout: Layout) -> Runner:
     expression = bind_shapes(request.subscripts, [layout.shape])
     modes, wanted = expression.inputs[0], expression.output
     if len(modes) > len(wanted):
@@ -159,19 +165,26 @@ def _differentiable_runner(
     problem = build_problem(request, layouts, None)
     if problem.step.output.dtype.kind in "biu":
         return tensor_runner(request, tensors, None)
-    if len(tensors) > 2:
-        if tensors[0].is_cuda:
-            require_gpu_packages()
-        router = router_for(request.options, tensors[0].is_cuda)
-        shapes = [layout.shape for layout in layouts]
-        pairs = split_into_pairs(problem, shapes, router.rates(problem.step.formula.dtype))
-        if len(tensors) > MOST_FUSED_INPUTS or pairs_are_faster(
-            problem, pairs, layouts, needed, router
-        ):
-            return _pairwise_runner(pairs)
+    if pairs := kept_pairs(problem, layouts, needed, tensors[0].is_cuda):
+        return _pairwise_runner(pairs)
     run = tensor_runner(request, tensors, None)
     derivatives, apply = Derivatives(problem, layouts, contractor), Einsum.apply
     return lambda tensors, out, scalars: apply(derivatives, run, *tensors)
+
+
+def kept_pairs(
+    problem: Problem, layouts: Sequence[Layout], needed: Sequence[bool], on_gpu: bool
+) -> list[Pair]:
+    """The pairs whose results autograd should keep. With none, the whole call is one node."""
+    if len(layouts) < 3:
+        return []
+    if on_gpu:
+        require_gpu_packages()
+    router = router_for(problem.request.options, on_gpu)
+    shapes = [layout.shape for layout in layouts]
+    pairs = split_into_pairs(problem, shapes, router.rates(problem.step.formula.dtype))
+    is_large = len(layouts) > MOST_FUSED_INPUTS
+    return pairs if is_large or pairs_are_faster(problem, pairs, layouts, needed, router) else []
 
 
 def _pairwise_runner(pairs: Sequence[Pair]) -> Runner:
@@ -195,7 +208,7 @@ def _transformed(request: Request, tensors: Sequence[Array], out: Array | None) 
     layouts = [TORCH_HOST.layout(tensor) for tensor in tensors]
     request.check_expected(layouts)
     if view_layout(request, layouts) is not None:
-        return _view_runner(request, layouts[0])(tensors, None, ())
+        return view_runner(request, layouts[0])(tensors, None, ())
     return TransformedEinsum.apply(derivatives_of(request, tuple(layouts)), None, *tensors)
 
 

@@ -71,6 +71,8 @@ def _checked(name: str, tensor: Array) -> Array:
         raise TypeError(f"{name} is sparse or nested; only dense tensors are supported")
     if not (tensor.is_cpu or (tensor.is_cuda and torch.version.hip is None)):
         raise TypeError(f"{name} is on {tensor.device}; only the CPU and CUDA are supported")
+    if torch._C._functorch.is_legacy_batchedtensor(tensor):
+        raise TypeError("for vectorize=True or is_grads_batched=True, use torch.func instead")
     if is_wrapper(tensor) or not tensor.numel():
         return tensor
     if tensor._is_zerotensor():  # autograd's zeros, which have no memory
