@@ -42,13 +42,14 @@ def dispatch(
         try:
             if out is None and len(operands) == 2:  # `_key`, written out for the commonest call
                 a, b = operands
-                runner = runners[  # type: ignore[index]
+                key: Any = (
                     recipe, _scoped(),
                     kind, a.shape, a.strides, a.dtype,
                     kind, b.shape, b.strides, b.dtype,
-                ]  # fmt: skip
+                )  # fmt: skip
             else:
-                runner = runners[_key(recipe, operands, out)]
+                key = _key(recipe, operands, out)
+            runner = runners[key]
         except (KeyError, AttributeError, TypeError):
             pass
         else:
@@ -60,7 +61,7 @@ def dispatch(
         if compiled.is_traced(operands):
             return compiled.call(recipe, operands, out, scalars, runners)
     if len(operands) == 2:
-        types: Hashable = (type(out), type(operands[0]), type(operands[1]))
+        types: Any = (type(out), type(operands[0]), type(operands[1]))
     else:
         types = (type(out), *map(type, operands))
     handler = _handlers.get(types) or _handlers.store(types, _handler(operands, out))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tensoralg.api.primitives.envelopes import full_modes
 from tensoralg.planning.paths import Network, Rates, Strategy, candidate_paths, step_modes
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import Request
@@ -20,15 +21,8 @@ class Pair:
 def split_into_pairs(problem: Problem, shapes: Sequence[Sequence[int]], rates: Rates) -> list[Pair]:
     """Labels are mode numbers. All but the last result are of the compute type, in C order."""
     expression, request = problem.expression, problem.request
-    extents = expression.extents
-    network = Network(
-        tuple(
-            tuple({mode: None for mode, size in zip(term, shape) if size == extents[mode]})
-            for term, shape in zip(expression.inputs, shapes)
-        ),
-        expression.output,
-        tuple([max(extent, 1) for extent in extents]),
-    )
+    extents = tuple([max(extent, 1) for extent in expression.extents])
+    network = Network(tuple(full_modes(expression, shapes)), expression.output, extents)
     path = candidate_paths(network, request.strategy, rates)[0]
     inner = Request(
         request.subscripts, request.options, Strategy(), problem.step.formula.dtype, "C", "unsafe"
