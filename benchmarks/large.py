@@ -146,9 +146,7 @@ def chain(arguments):
     first = best_seconds(lambda: ta.einsum(*terms, [0, len(matrices)]), repeats=1)
     grown = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     warm = best_seconds(lambda: ta.einsum(*terms, [0, len(matrices)]))
-    print(
-        f"{len(matrices):7} matrices: first {first:.2f} s, warm {warm:.3f} s, {grown / 1024:.0f} MiB"
-    )
+    print(f"{len(matrices):7} matrices: first {first:.2f} s, warm {warm:.3f} s, {grown >> 10} MiB")
 
 
 def cluster(arguments):

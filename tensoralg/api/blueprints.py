@@ -15,9 +15,8 @@ from tensoralg.planning.constants import path_for_constants
 from tensoralg.planning.paths import Path, Strategy, candidate_paths, positional
 from tensoralg.planning.plan_files import Blueprint
 from tensoralg.planning.problems import Problem, build_problem
-from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Layout, Request
-from tensoralg.planning.slices import Schedule
+from tensoralg.planning.slices import Schedule, path_within
 from tensoralg.planning.trees import network_of
 
 # Less work than this runs as one loop nest, which a fixed path would forbid.
@@ -46,19 +45,16 @@ def make_blueprint(
 
 def predict(request: Request, layouts: Sequence[Layout], place: str) -> Schedule:
     """What a call does while memory is not short."""
-    return _schedule(program_of(_problem(request, layouts, place), place != "cpu"), place)
+    program = program_of(_problem(request, layouts, place), place != "cpu")
+    budget = budget_of(program.problem, streams=place == "streamed")
+    if runs_whole(program, budget) or not program.problem.step.inputs:
+        return Schedule.whole(program)
+    return schedule_of(program, budget, place != "cpu")
 
 
 def _problem(request: Request, layouts: Sequence[Layout], place: str) -> Problem:
     problem = build_problem(request, layouts, None)
     return with_native_bytes(problem) if place == "streamed" else problem
-
-
-def _schedule(program: Program, place: str) -> Schedule:
-    budget = budget_of(program.problem, streams=place == "streamed")
-    if runs_whole(program, budget) or not program.problem.step.inputs:
-        return Schedule.whole(program)
-    return schedule_of(program, budget, place != "cpu")
 
 
 def _settled_path(problem: Problem, constants: Sequence[int], place: str) -> Path:
@@ -79,7 +75,11 @@ def _settled_path(problem: Problem, constants: Sequence[int], place: str) -> Pat
         for path in paths
     ]
     fastest = min(programs, key=lambda program: program.seconds)
-    return _schedule(replace(fastest, problem=problem), place).path
+    budget = budget_of(problem, streams=place == "streamed")
+    if runs_whole(fastest, budget):
+        return fastest.path
+    free = replace(fastest, problem=problem)
+    return path_within(free, budget, lambda part: program_of(part, on_gpu), rates)
 
 
 def _following(path: Path, strategy: Strategy) -> Strategy:

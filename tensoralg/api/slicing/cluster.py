@@ -19,7 +19,7 @@ from tensoralg.arrays.host import HOST
 from tensoralg.arrays.protocols import Runner
 from tensoralg.caching import BoundedCache, global_cache
 from tensoralg.planning.problems import Problem
-from tensoralg.planning.slices import Phase, Slicing, part_of
+from tensoralg.planning.slices import Kind, Phase, Slicing, part_of
 from tensoralg.planning.steps import dense_strides
 
 _MOST_TASKS = 512  # more slices than this go in batches, whatever the size of the cluster
@@ -171,7 +171,7 @@ class _Job:
         self._slicing, self._sums = slicing, Sums(slicing, HOST)
         self._pieces: dict[tuple[int, ...], Runner] = {}
         for sizes, _ in slicing.shapes():
-            piece = slicing.piece(sizes, partial=True)
+            piece = slicing.piece(Kind(sizes, False), to_block=True)
             self._pieces[sizes] = fitted_runner(piece, HOST, *layouts_of(piece.step))
 
     def total(self, views: Views, numbers: range, scalars: Scalars) -> np.ndarray:

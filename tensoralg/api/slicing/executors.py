@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import cast
 
 from tensoralg.arrays.protocols import DeviceLibrary, Library, Runner
-from tensoralg.caching import memoize
+from tensoralg.caching import BoundedCache, global_cache, memoize
 from tensoralg.engines.cpu.executor import HostExecutor
 from tensoralg.engines.cpu.router import HostRouter
 from tensoralg.planning.problems import Problem
@@ -19,6 +19,8 @@ from tensoralg.settings import Options
 # Slices are divided to about this time: for a bar that moves, for copies that overlap the work
 # on a GPU, and for tasks that are long beside Dask's few milliseconds for each.
 _PROGRESS_SECONDS, _STREAMED_SECONDS, _TASK_SECONDS = 0.5, 0.02, 0.05
+
+_recent_schedules: BoundedCache[Schedule] = global_cache(8)
 
 
 def router_for(options: Options, on_gpu: bool) -> Router:
@@ -64,9 +66,15 @@ def runs_whole(program: Program, budget: Budget) -> bool:
 
 
 def schedule_of(program: Program, budget: Budget, on_gpu: bool) -> Schedule:
+    """As with programs, the schedules of plans are kept for a moment."""
     problem = program.problem
+    key = (problem, budget, _hardware(on_gpu))
+    is_kept = problem.request.expects is not None
+    if is_kept and (known := _recent_schedules.get(key)) is not None:
+        return known
     rates = router_for(problem.request.options, on_gpu).rates(problem.step.formula.dtype)
-    return make_schedule(program, budget, lambda part: program_of(part, on_gpu), rates)
+    schedule = make_schedule(program, budget, lambda part: program_of(part, on_gpu), rates)
+    return _recent_schedules.store(key, schedule) if is_kept else schedule
 
 
 def executor_of(
@@ -77,7 +85,7 @@ def executor_of(
 
         device_library = cast(DeviceLibrary, library)
         return DeviceExecutor(program, device_library).run
-    return HostExecutor(program.problem, layouts, out).run
+    return HostExecutor(program, layouts, out).run
 
 
 def with_native_bytes(problem: Problem) -> Problem:

@@ -13,7 +13,7 @@ from tensoralg.api.slicing.progress import Bar
 from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
 from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Layout
-from tensoralg.planning.slices import Phase, Schedule, Slicing, Window
+from tensoralg.planning.slices import Kind, Phase, Schedule, Slicing, Window
 from tensoralg.planning.steps import Access, dense_strides
 
 Scalars = tuple[Any, ...]
@@ -47,7 +47,7 @@ class Views:
         return arrays
 
     def output(self, window: Window) -> Array:
-        """Is asked for once for each block, just before the block is written."""
+        """A moved output is asked for once for each block, just before that is written."""
         return self._target[window.index(self._step.output)]
 
 
@@ -78,8 +78,8 @@ class PhaseLoop:
     def __init__(self, phase: Phase, library: Library) -> None:
         self._slicing, self._library = phase.slicing, library
         self._pieces = {
-            sizes: executor_of(program, library, *layouts_of(program.problem.step))
-            for sizes, program in phase.programs.items()
+            kind: executor_of(program, library, *layouts_of(program.problem.step))
+            for kind, program in phase.programs.items()
         }
         self._sums = Sums(phase.slicing, library)
 
@@ -88,13 +88,16 @@ class PhaseLoop:
 
     def _loop(self, views: Views, scalars: Scalars, tick: Tick) -> None:
         slicing = self._slicing
-        for first in range(0, slicing.count, slicing.terms):
-            if slicing.terms > 1:
+        if slicing.sums_in_blocks:
+            for first in range(0, slicing.count, slicing.terms):
                 self._sum_block(views, first, scalars, tick)
-            else:
-                window = slicing.window(first)
-                self._pieces[window.sizes](views.inputs(window), views.output(window), scalars)
-                tick(1)
+            return
+        with_one = (*scalars[: slicing.scalar_count], 1)
+        for number in range(slicing.count):
+            window, adds = slicing.window(number), number % slicing.terms > 0
+            piece = self._pieces[Kind(window.sizes, adds)]
+            piece(views.inputs(window), views.output(window), with_one if adds else scalars)
+            tick(1)
 
     def _sum_block(self, views: Views, first: int, scalars: Scalars, tick: Tick) -> None:
         slicing = self._slicing
@@ -102,7 +105,7 @@ class PhaseLoop:
         total, term = empty(self._library, block), empty(self._library, block)
         for number in range(first, first + slicing.terms):
             window = slicing.window(number)
-            self._pieces[window.sizes](
+            self._pieces[Kind(window.sizes, False)](
                 views.inputs(window), total if number == first else term, scalars
             )
             if number > first:

@@ -3,13 +3,14 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
 
 from tensoralg.planning.paths import Rates, choose_slices, path_cost
 from tensoralg.planning.paths.chunks import MOST_SLICES
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
 from tensoralg.planning.slices.phases import Budget, Phase, intermediates, room_for
-from tensoralg.planning.slices.windows import Sizes, Slicing, part_of
+from tensoralg.planning.slices.windows import Kind, Slicing, part_of
 from tensoralg.planning.steps import Access
 from tensoralg.planning.trees import network_of
 
@@ -40,43 +41,59 @@ class Fitter:
         phase = self._phase({})
         if not phase.fits(self._budget):
             least_seconds, phase = phase.seconds, self._along_path(phase)
-            while not phase.fits(self._budget):
+            while not (phase := self._completed(phase)).fits(self._budget):
                 phase = self._smaller(phase)
             phase = self._traded(phase, least_seconds)
         return self._divided(phase)
 
     def _phase(self, chunks: Chunks) -> Phase:
-        """Short last slices are only planned once the full one fits."""
+        """With only its usual program, which is enough to compare it with others."""
         slicing = Slicing(self._problem, chunks, self._moved)
-        buffer_bytes = room_for(slicing.buffers())
-        room = self._budget.nbytes - buffer_bytes
-        limit = None if room == math.inf else max(int(room), 0)
-        programs: dict[Sizes, Program] = {}
-        for sizes, _ in slicing.shapes():
-            piece = slicing.piece(sizes)
-            piece = part_of(piece, piece.step, memory_limit=limit)
-            programs[sizes] = self._plan(piece)
-            if not self._budget.holds(programs[sizes], buffer_bytes):
-                break
+        programs = {slicing.usual: self._program(slicing, slicing.usual)}
         return Phase(slicing, programs, self._rates.elements_per_second)
 
+    def _completed(self, phase: Phase) -> Phase:
+        """With all its programs, or up to the first that does not fit."""
+        programs = dict(phase.programs)
+        for kind in phase.slicing.kinds():
+            programs[kind] = programs.get(kind) or self._program(phase.slicing, kind)
+            if not self._budget.holds(programs[kind], phase.buffer_bytes):
+                break
+        return replace(phase, programs=programs)
+
+    def _program(self, slicing: Slicing, kind: Kind) -> Program:
+        room, piece = self._budget.nbytes - room_for(slicing.buffers()), slicing.piece(kind)
+        limit = None if room == math.inf else max(int(room), 0)
+        return self._plan(part_of(piece, piece.step, memory_limit=limit))
+
+    def _fastest(self, options: list[Phase], most_seconds: float) -> Phase | None:
+        """The fastest that fits, if any is fast enough."""
+        for option in sorted(options, key=lambda option: option.seconds):
+            if option.seconds < most_seconds and (phase := self._completed(option)).fits(
+                self._budget
+            ):
+                return phase
+        return None
+
     def _along_path(self, whole: Phase) -> Phase:
-        """The path search sees no copies, so it is asked for less until they fit too."""
+        """The path search sees no copies, so it is asked for less as long as that helps."""
         step, budget, path = self._problem.step, self._budget, whole.program.path
         if len(path) < 2 or not self._problem.request.operation.distributes:
             return whole
         network, phase = network_of(step), whole
         peak = path_cost(network, path, self._rates).peak
-        room = min(budget.nbytes / step.formula.dtype.itemsize, 2 * budget.elements)
+        room = budget.path_elements(step.formula.dtype)
         if peak < room / 4:
             return whole
         room = min(room, 0.75 * peak)
         for _ in range(_SEARCH_ROUNDS):
             chunks = choose_slices(network, path, self._rates, int(room), keep_path=True)[1]
-            phase = self._phase(self._tidied(chunks))
-            if phase.fits(budget):
-                break
-            room *= 0.6
+            smaller = self._phase(self._tidied(chunks))
+            if smaller.fits(budget):
+                return smaller
+            if smaller.peak_bytes < 0.8 * phase.peak_bytes:
+                phase = smaller
+            room *= 0.75
         return phase
 
     def _smaller(self, phase: Phase) -> Phase:
@@ -108,10 +125,9 @@ class Fitter:
                 options += [wider | {m: _half(n)} for m, n in chunks.items() if m != mode and n > 1]
             phases = [self._phase(self._tidied(option)) for option in options[:trials]]
             trials -= len(options)
-            fitting = [other for other in phases if other.fits(self._budget)]
-            best = min(fitting, key=lambda other: other.seconds, default=phase)
-            if best.seconds * _WORTH_TRADING > phase.seconds:
-                return min(phase, best, key=lambda other: other.seconds)
+            best = self._fastest(phases, phase.seconds / _WORTH_TRADING)
+            if best is None:
+                break
             phase = best
         return phase
 
@@ -122,9 +138,8 @@ class Fitter:
             and phase.seconds > self._budget.slice_seconds * phase.slicing.count
         ):
             weights = [(x.step.extents, x.route.seconds) for x in phase.program.instructions]
-            options = [x for x in self._halvings(phase, weights) if x.fits(self._budget)]
-            best = min(options, key=lambda option: option.seconds, default=None)
-            if best is None or best.seconds > most_seconds:
+            best = self._fastest(self._halvings(phase, weights), most_seconds)
+            if best is None:
                 break
             phase = best
         return phase

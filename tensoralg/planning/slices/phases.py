@@ -5,9 +5,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+import numpy as np
+
 from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Request
-from tensoralg.planning.slices.windows import Sizes, Slicing
+from tensoralg.planning.slices.windows import Kind, Slicing
 from tensoralg.planning.steps import FULL_ALIGNMENT, Access
 
 # NumPy's users pass caps such as 0 to steer its search. Slices that small would take for ever.
@@ -34,6 +36,10 @@ class Budget:
             math.inf if cap is None else max(cap, LEAST_SIZE_CAP),
         )
 
+    def path_elements(self, dtype: np.dtype, share: float = 1) -> float:
+        """The peak for the path search, which knows no cap. A step holds about two tensors."""
+        return min(share * self.nbytes / dtype.itemsize, 2 * self.elements)
+
     def less(self, nbytes: int) -> "Budget":
         return replace(self, nbytes=self.nbytes - nbytes)
 
@@ -50,7 +56,7 @@ class Phase:
     """Sources number the operands, and after them the result of each phase in turn."""
 
     slicing: Slicing
-    programs: Mapping[Sizes, Program]
+    programs: Mapping[Kind, Program]
     elements_per_second: float = math.inf
     sources: tuple[int, ...] = ()
     held_bytes: int = 0  # the results of phases that are alive meanwhile, its own included
@@ -58,7 +64,7 @@ class Phase:
     @property
     def program(self) -> Program:
         """That of a full slice."""
-        return self.programs[self.slicing.full]
+        return self.programs[self.slicing.usual]
 
     @cached_property
     def buffer_bytes(self) -> int:
@@ -71,7 +77,8 @@ class Phase:
 
     @property
     def flops(self) -> int:
-        return sum(self.programs[sizes].flops * count for sizes, count in self.slicing.shapes())
+        adds, shapes = self.slicing.usual.adds, self.slicing.shapes()
+        return sum(self.programs[Kind(sizes, adds)].flops * count for sizes, count in shapes)
 
     @cached_property
     def seconds(self) -> float:
@@ -79,7 +86,7 @@ class Phase:
         extents = slicing.problem.step.extents
         full_slices = math.prod(extents[mode] / chunk for mode, chunk in slicing.chunks.items())
         each = self.program.seconds + _SLICE_SECONDS * bool(slicing.chunks)
-        if slicing.terms > 1:
+        if slicing.sums_in_blocks:
             each += _MERGE_PASSES * slicing.block(slicing.full).size / self.elements_per_second
         return each * full_slices + slicing.moved_bytes() / _MOVED_BYTES_PER_SECOND
 

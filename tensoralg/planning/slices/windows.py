@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, NamedTuple
 
 from tensoralg.planning.paths import Strategy
 from tensoralg.planning.problems import Problem
@@ -15,6 +15,13 @@ from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Formula, Modes, Ste
 _VECTOR_ALIGNMENT = 16  # GPU routes tell apart no alignments between this and the full one
 
 Sizes = tuple[int, ...]  # an extent for each sliced mode, in loop order
+
+
+class Kind(NamedTuple):
+    """Slices of one kind run the same program."""
+
+    sizes: Sizes
+    adds: bool  # whether it adds to what earlier terms have left in the output
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,6 +66,31 @@ class Slicing:
         """The number of slices that are summed into one block."""
         return prod([self.pieces(m) for m in self.modes if m not in self.problem.step.output.modes])
 
+    @cached_property
+    def sums_in_blocks(self) -> bool:
+        """Whether terms meet in buffers. A plain sum that needs no rounding goes to the output."""
+        step = self.problem.step
+        formula = step.formula
+        return self.terms > 1 and (
+            formula.reduce != "add"
+            or formula.post is not None
+            or formula.dtype != step.output.dtype
+            or formula.dtype.kind == "O"
+            or len(step.inputs) in self.moved
+        )
+
+    @cached_property
+    def scalar_count(self) -> int:
+        """The scalars that the problem reads. Later terms take a 1 after them, as their beta."""
+        step = self.problem.step
+        positions = [step.formula.alpha, *[tensor.scale for tensor in step.tensors]]
+        return max((position + 1 for position in positions if position is not None), default=0)
+
+    @property
+    def usual(self) -> "Kind":
+        """That of most slices."""
+        return Kind(self.full, self.terms > 1 and not self.sums_in_blocks)
+
     @property
     def full(self) -> Sizes:
         return tuple([self.chunks[mode] for mode in self.modes])
@@ -71,6 +103,15 @@ class Slicing:
             kinds.append([(self.chunks[mode], whole)] + [(rest, 1)] * (rest > 0))
         for kind in itertools.product(*kinds):
             yield tuple([size for size, _ in kind]), prod([count for _, count in kind])
+
+    def kinds(self) -> Iterator[Kind]:
+        """The usual one comes first. The first term of a block has no short summed chunk."""
+        usual = self.usual
+        kept = sum(mode in self.problem.step.output.modes for mode in self.modes)
+        for sizes, _ in self.shapes():
+            yield Kind(sizes, usual.adds)
+            if usual.adds and sizes[kept:] == usual.sizes[kept:]:
+                yield Kind(sizes, False)
 
     def window(self, number: int) -> Window:
         extents = self.problem.step.extents
@@ -108,13 +149,15 @@ class Slicing:
         dtype = self.problem.step.formula.dtype
         return Access(output.modes, output.shape, dense_strides(output.shape), dtype)
 
-    def piece(self, sizes: Sizes, partial: bool = False) -> Problem:
-        """The work of one slice. It writes a `block` if it is `partial` or one of several terms."""
-        step = self.problem.step
+    def piece(self, kind: Kind, to_block: bool = False) -> Problem:
+        """The work of one slice."""
+        step, sizes = self.problem.step, kind.sizes
         *inputs, output = [self.tensor(position, sizes) for position in range(len(step.tensors))]
         formula = step.formula
-        if partial or self.terms > 1:
+        if to_block or self.sums_in_blocks:
             output, formula = self.block(sizes), formula.unfinished()
+        elif kind.adds:
+            output = replace(output, unary=None, scale=self.scalar_count)
         return part_of(self.problem, Step(tuple(inputs), output, formula))
 
     def merge(self, sizes: Sizes) -> Problem:
@@ -130,7 +173,7 @@ class Slicing:
 
     def buffers(self, doubled: bool = False) -> list[Access]:
         """What the loop over the slices holds, beside the intermediates of a slice."""
-        held = [self.block(self.full)] * (2 if self.terms > 1 else 0)
+        held = [self.block(self.full)] * (2 if self.sums_in_blocks else 0)
         for position in sorted(self.moved):
             held += [self.tensor(position, self.full)] * (2 if doubled else self.copies(position))
         return held
