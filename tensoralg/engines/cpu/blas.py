@@ -1,65 +1,113 @@
 """Matrix products on the BLAS that NumPy brings, through views that copy nothing."""
 
-from collections.abc import Callable, Iterator, Sequence
+import sys
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS, Launch
+from tensoralg.engines.cpu.processor import vector_bytes
+from tensoralg.engines.cpu.recipes import Array, Recipe
+from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS
 from tensoralg.planning import dtypes
 from tensoralg.planning.matrices import MatrixProduct, matrix_products
 from tensoralg.planning.routing import Router, Task
-from tensoralg.planning.steps import Access, Modes, Step
+from tensoralg.planning.steps import Step
 
-_VECTOR_BYTES_PER_SECOND = 4e11  # multiply-adds a second, times the size of a real number
-_PRODUCT_SECONDS = 6e-8  # for each matrix of a stack
+# Vector multiply-adds a second on one core, in products of size 1,312 (OpenBLAS 0.3.31, Zen 5).
+_VECTORS_PER_SECOND = 6.6e9
+_PRODUCT_SECONDS = 4e-8  # for each matrix of a stack
+_THREADED_MULTIPLY_ADDS = 10**6  # OpenBLAS uses one thread for fewer
+# Apple's BLAS runs on a matrix unit that generated kernels cannot reach.
+_HAS_MATRIX_UNIT = sys.platform == "darwin"
 
 
 def multiply_adds_per_second(dtype: np.dtype) -> float:
-    real_size = dtypes.real_dtype(dtype).itemsize
-    return _VECTOR_BYTES_PER_SECOND / real_size / dtypes.real_products(dtype)
+    """On one core."""
+    lanes = vector_bytes() / dtypes.real_dtype(dtype).itemsize
+    return _VECTORS_PER_SECOND * lanes / dtypes.real_products(dtype)
 
 
-def tasks(router: Router, step: Step) -> Iterator[Task]:
+def tasks(router: Router, step: Step, cores: int, has_rival: bool) -> Iterator[Task]:
+    """Where a generated kernel is on offer, BLAS is only worth a look if it has better hardware.
+
+    Elsewhere the kernels are as fast, and BLAS's threads would spin on the cores that they need.
+    """
     dtype = step.formula.dtype
-    if dtype in dtypes.BLAS_DTYPES:
+    if dtype in dtypes.BLAS_DTYPES and (_HAS_MATRIX_UNIT or not has_rival):
         for product in matrix_products(step, dtype, dtype, takes_scalars=False):
-            yield router.staged(step, product.step, Matmul(product))
+            yield router.staged(step, product.step, Matmul(product, cores, router.options.threads))
 
 
 @dataclass(frozen=True)
 class Matmul:
     product: MatrixProduct
+    cores: int
+    threads: int | None
 
-    @property
+    @cached_property
     def seconds(self) -> float:
-        rows, columns, depth = self.product.sizes
-        step = self.product.step
+        product, step = self.product, self.product.step
+        rows, columns, depth = product.sizes
         arithmetic = (
             (rows + 4) * (columns + 4) * depth / multiply_adds_per_second(step.formula.dtype)
         )
-        each = _PRODUCT_SECONDS + arithmetic
-        return CALL_SECONDS + self.product.count * each + step.nbytes / BYTES_PER_SECOND
+        if self._is_threaded:
+            arithmetic /= 2 * self.cores if _HAS_MATRIX_UNIT else self.cores
+        start = 2 * CALL_SECONDS if product.loops or depth == 1 else CALL_SECONDS
+        return (
+            start + product.count * (_PRODUCT_SECONDS + arithmetic) + step.nbytes / BYTES_PER_SECOND
+        )
+
+    @property
+    def _is_threaded(self) -> bool:
+        rows, columns, depth = self.product.sizes
+        return rows * columns * depth > _THREADED_MULTIPLY_ADDS
 
     def describe(self) -> str:
         return f"BLAS {self.product.describe()}"
 
-    def launcher(self) -> Launch:
-        left, right, output = (self._stacker(*matrix) for matrix in self.product.matrices())
-
-        def launch(inputs: Sequence[np.ndarray], out: np.ndarray, scalars: Any) -> None:
-            with np.errstate(all="ignore"):  # einsum does not warn of overflow or NaN
-                np.matmul(left(inputs[0]), right(inputs[1]), output(out))
-
-        return launch
-
-    def _stacker(
-        self, tensor: Access, slow: Modes, fast: Modes
-    ) -> Callable[[np.ndarray], np.ndarray]:
-        groups = [
-            [m for m in group if m in tensor.modes] for group in (*self.product.loops, slow, fast)
+    def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
+        product, output = self.product, self.product.step.output
+        rows, columns, depth = product.rows, product.columns, product.depth
+        left, right = inputs
+        recipe.may_warn = True
+        is_limited = self.threads is not None and self._is_threaded
+        # `dot` starts sooner than `matmul`, but copies gapped matrices, and skips NaN beside a scalar 0.
+        if (
+            target is None
+            and not product.loops
+            and depth
+            and not is_limited
+            and None not in (left.shape, right.shape)
+        ):
+            if output.modes != rows + columns:
+                left, right, rows, columns = right, left, columns, rows
+            first, second = (
+                recipe.grouped(left, (rows, depth)),
+                recipe.grouped(right, (depth, columns)),
+            )
+            shape = product.step.size(rows), product.step.size(columns)
+            return Array(recipe.let(f"{first}.dot({second})"), output, shape)
+        target = target or recipe.empty(output)
+        stacks = [
+            recipe.grouped(
+                array,
+                [
+                    tuple([m for m in group if m in tensor.modes])
+                    for group in (*product.loops, slow, fast)
+                ],
+            )
+            for array, (tensor, slow, fast) in zip((*inputs, target), product.matrices())
         ]
-        axes = tuple([tensor.modes.index(mode) for group in groups for mode in group])
-        shape = tuple(map(self.product.step.size, groups))
-        return lambda array: array.transpose(axes).reshape(shape)
+        recipe.lines.append(recipe.call(self._limited if is_limited else np.matmul, *stacks))
+        return target
+
+    def _limited(self, *stacks: np.ndarray) -> Any:
+        from tensoralg.engines.eig.blas_pool import limited_blas
+
+        assert self.threads is not None
+        with limited_blas(self.threads):
+            return np.matmul(*stacks)

@@ -1,56 +1,185 @@
 """Runs a program on NumPy arrays."""
 
-from collections.abc import Callable, Sequence
+import contextvars
+import itertools
+import time
+from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
 
 from tensoralg.arrays.host import HOST
+from tensoralg.arrays.protocols import Runner
+from tensoralg.caching import memoize
+from tensoralg.engines.cpu import scratch
+from tensoralg.engines.cpu.recipes import Array, Recipe
 from tensoralg.engines.cpu.router import HostRouter
-from tensoralg.engines.cpu.routes import HostRoute
-from tensoralg.planning.problems import Problem
-from tensoralg.planning.programs import make_program
+from tensoralg.engines.cpu.routes import CompileError, NumPyRoute
+from tensoralg.planning.programs import Program, make_program, place
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.steps import Access
 
+_POOLED_BYTES = 2**16  # NumPy allocates a smaller array sooner than a view of kept memory
+_RETRY_SECONDS = 30.0
+
 
 class HostExecutor:
-    def __init__(self, problem: Problem, layouts: Sequence[Layout], out: Layout | None) -> None:
-        self.program = program = make_program(problem, HostRouter(problem.request.options))
-        self._viewers = [
-            (position, viewer)
-            for position, (layout, tensor) in enumerate(zip(layouts, problem.step.inputs))
-            if (viewer := _viewer(layout, tensor)) is not None
+    """`run` takes the operands, `out` or None, and the scalars."""
+
+    def __init__(self, program: Program, layouts: Sequence[Layout], out: Layout | None) -> None:
+        self.program = program
+        self.run: Runner
+        try:
+            self.run = _Writer(program, layouts, out).runner()
+        except CompileError:
+            if program.problem.request.options.engine == "generated":
+                raise
+            self.run = _WithoutCompiler(program, layouts, out).run
+
+
+class _WithoutCompiler:
+    """Uses NumPy's routes alone, and now and then sees whether kernels compile again."""
+
+    def __init__(self, program: Program, layouts: Sequence[Layout], out: Layout | None) -> None:
+        self._planned = (program, layouts, out)
+        router = HostRouter(program.problem.request.options, compiles=False)
+        self._run = _Writer(make_program(program.problem, router), layouts, out).runner()
+        self._retry_at = time.monotonic() + _RETRY_SECONDS
+
+    def run(self, operands: Sequence[Any], out: Any, scalars: tuple[Any, ...]) -> Any:
+        if time.monotonic() >= self._retry_at:
+            try:
+                self._run, self._retry_at = _Writer(*self._planned).runner(), float("inf")
+            except CompileError:
+                self._retry_at = time.monotonic() + _RETRY_SECONDS
+        return self._run(operands, out, scalars)
+
+
+class _Writer:
+    """Writes a program as a recipe. Generated steps that follow each other become one call."""
+
+    def __init__(self, program: Program, layouts: Sequence[Layout], out: Layout | None) -> None:
+        self._program, self._layouts, self._out = program, layouts, out
+        self._recipe = Recipe()
+        self._arrays: dict[int, Array] = {}  # by slot, for those that are not only in the pool
+        self._last = len(layouts) + len(program.instructions) - 1
+        self._offsets, self._pooled_bytes = self._pooled()
+
+    def _pooled(self) -> tuple[dict[int, int], int]:
+        """Where the intermediates that are in borrowed memory lie, and how much that is."""
+        instructions = self._program.instructions
+        pooled = [
+            number
+            for number, each in enumerate(instructions[:-1])
+            if _is_generated(each)
+            or (each.step.output.nbytes >= _POOLED_BYTES and not each.step.output.dtype.hasobject)
         ]
-        self._steps = [
-            (cast(HostRoute, each.route).launcher(), each.sources, each.step.output)
-            for each in program.instructions
+        if not pooled:
+            return {}, 0
+        lifetimes = self._program.lifetimes(range(len(instructions)))
+        offsets, total = place([lifetimes[number] for number in pooled])
+        return {len(self._layouts) + number: x for number, x in zip(pooled, offsets)}, total
+
+    def runner(self) -> Runner:
+        recipe, program, count = self._recipe, self._program, len(self._layouts)
+        recipe.lines.append(f"{''.join([f'operand{n}, ' for n in range(count)])}= operands")
+        if self._offsets:
+            taken = recipe.call(scratch.INTERMEDIATES.take, recipe.constant(self._pooled_bytes))
+            recipe.lines += [f"memory = {taken}", "pool = memory.array"]
+        numbered = enumerate(program.instructions, start=count)
+        for is_generated, group in itertools.groupby(numbered, lambda pair: _is_generated(pair[1])):
+            if is_generated:
+                self._write_script(list(group))
+            else:
+                for slot, instruction in group:
+                    self._write_numpy(slot, instruction)
+        # Under a limit the memory is freed, since another program of the same call may need the room.
+        if self._offsets and program.problem.request.options.memory_limit is None:
+            recipe.lines.append(recipe.call(scratch.INTERMEDIATES.give_back, "memory"))
+        recipe.lines.append(f"return {self._result()}")
+        run = recipe.function()
+        if not recipe.may_warn:
+            return run
+        quiet = _quiet_context().copy
+        return lambda operands, out, scalars: quiet().run(run, operands, out, scalars)
+
+    def _write_numpy(self, slot: int, instruction: Any) -> None:
+        step = instruction.step
+        inputs = [self._array(source, x) for source, x in zip(instruction.sources, step.inputs)]
+        is_placed = slot in self._offsets or (slot == self._last and self._out is not None)
+        target = self._array(slot, step.output) if is_placed else None
+        self._arrays[slot] = cast(NumPyRoute, instruction.route).write(self._recipe, inputs, target)
+
+    def _write_script(self, group: list[tuple[int, Any]]) -> None:
+        from tensoralg.engines.cpu.generated.scripts import Launch, Script
+
+        recipe, names = self._recipe, dict[str, int]()
+
+        def place_of(slot: int) -> tuple[int, int]:
+            if slot in self._offsets:
+                name = "pool"
+            elif slot < len(self._layouts):
+                name = f"operand{slot}"
+            elif slot == self._last and self._out is not None:
+                name = "out"
+            else:
+                if slot == self._last:
+                    self._arrays[slot] = self._new_result()
+                name = self._arrays[slot].text
+            return names.setdefault(name, len(names)), self._offsets.get(slot, 0)
+
+        launches = [
+            Launch(x.route.design, [*map(place_of, x.sources), place_of(slot)]) for slot, x in group
         ]
-        self._shape, self._axes = program.result_axes()
-        self._output = program.output
-        self._out_viewer = None if out is None else _viewer(out, program.output)
+        script = Script(launches, len(names), self._program.problem.request.options.threads)
+        recipe.lines.append(recipe.call(script.run, f"({', '.join(names)},)", "scalars"))
 
-    def run(self, operands: Sequence[np.ndarray], out: Any, scalars: tuple[Any, ...]) -> Any:
-        if out is None:
-            dense = np.empty(self._shape, self._output.dtype)
-            result, target = dense.transpose(self._axes), dense.reshape(self._output.shape)
-        else:
-            result, target = out, out if self._out_viewer is None else self._out_viewer(out)
-        slots: list[Any] = list(operands)
-        for position, viewer in self._viewers:
-            slots[position] = viewer(slots[position])
-        remaining = len(self._steps)
-        for launch, sources, output in self._steps:
-            remaining -= 1
-            slots.append(np.empty(output.shape, output.dtype) if remaining else target)
-            launch([slots[slot] for slot in sources], slots[-1], scalars)
-            for slot in sources:
-                slots[slot] = None
-        return result if self._shape or out is not None else result[()]
+    def _array(self, slot: int, tensor: Access) -> Array:
+        recipe = self._recipe
+        if slot in self._arrays:
+            return self._arrays[slot]
+        if slot in self._offsets:
+            shape, dtype, offset = map(
+                recipe.constant, (tensor.shape, tensor.dtype, self._offsets[slot])
+            )
+            return Array(
+                recipe.let(recipe.call(np.ndarray, shape, dtype, "pool", offset)),
+                tensor,
+                tensor.shape,
+            )
+        name, layout = (
+            ("out", self._out) if slot == self._last else (f"operand{slot}", self._layouts[slot])
+        )
+        assert layout is not None
+        strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
+        wanted = Layout(tensor.shape, strides, tensor.dtype)
+        if wanted == layout or (tensor.is_dense and wanted == layout.squeezed()):
+            return Array(name, tensor, layout.shape if tensor.is_dense else None)
+        viewed = recipe.let(recipe.call(HOST.viewer(layout, wanted), name))
+        return Array(viewed, tensor, tensor.shape if tensor.is_dense else None)
+
+    def _new_result(self) -> Array:
+        recipe, output = self._recipe, self._program.output
+        shape, _ = self._program.result_axes()
+        text = recipe.call(np.empty, recipe.constant(shape), recipe.constant(output.dtype))
+        return Array(recipe.let(text), output, shape)
+
+    def _result(self) -> str:
+        if self._out is not None:
+            return "out"
+        recipe, (shape, axes) = self._recipe, self._program.result_axes()
+        result = self._arrays[self._last] if self._program.instructions else self._new_result()
+        text = recipe.transposed(recipe.reshaped(result, shape), axes)
+        return text if shape else f"{text}[()]"
 
 
-def _viewer(layout: Layout, tensor: Access) -> Callable[[np.ndarray], np.ndarray] | None:
-    """None if the array already has the tensor's axes."""
-    strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
-    wanted = Layout(tensor.shape, strides, tensor.dtype)
-    return None if wanted == layout else HOST.viewer(layout, wanted)
+def _is_generated(instruction: Any) -> bool:
+    return hasattr(instruction.route, "design")
+
+
+@memoize(1)
+def _quiet_context() -> contextvars.Context:
+    """NumPy keeps its error state in a context variable, and copying a context is far quicker than `errstate`."""
+    context = contextvars.Context()
+    context.run(np.seterr, all="ignore")
+    return context

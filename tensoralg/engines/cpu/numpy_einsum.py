@@ -3,13 +3,13 @@
 import string
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy._core.multiarray import c_einsum  # type: ignore[attr-defined]
 
 from tensoralg.arrays.protocols import Runner
-from tensoralg.engines.cpu.routes import CALL_SECONDS, Launch
+from tensoralg.engines.cpu.recipes import Array, Recipe
+from tensoralg.engines.cpu.routes import CALL_SECONDS
 from tensoralg.planning import dtypes
 from tensoralg.planning.expressions import Expression
 from tensoralg.planning.requests import EINSUM, Request
@@ -38,20 +38,24 @@ class LoopNest:
     @property
     def seconds(self) -> float:
         terms = self.step.points * len(self.step.inputs)
-        return 1.5 * CALL_SECONDS + terms * _TERM_SECONDS
+        return 3 * CALL_SECONDS + terms * _TERM_SECONDS
 
     def describe(self) -> str:
         return "NumPy loop nest"
 
-    def launcher(self) -> Launch:
+    def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
         step = self.step
         subscripts = _spell([x.modes for x in step.inputs], step.output.modes, step.extents)
-        dtype = step.formula.dtype
-
-        def launch(inputs: Sequence[np.ndarray], out: np.ndarray, scalars: Any) -> None:
-            c_einsum(subscripts, *inputs, out=out, dtype=dtype, casting="unsafe")
-
-        return launch
+        target = target or recipe.empty(step.output)
+        arguments = [
+            recipe.constant(subscripts),
+            *map(recipe.axes, inputs),
+            f"out={recipe.axes(target)}",
+        ]
+        if any(tensor.dtype != step.formula.dtype for tensor in step.inputs):
+            arguments += [f"dtype={recipe.constant(step.formula.dtype)}", "casting='unsafe'"]
+        recipe.lines.append(recipe.call(c_einsum, *arguments))
+        return target
 
 
 def tiny_runner(request: Request, expression: Expression, given: list[np.dtype]) -> Runner | None:
@@ -73,7 +77,7 @@ def tiny_runner(request: Request, expression: Expression, given: list[np.dtype])
     # NumPy nests summed labels alphabetically, and the result's layout follows from that.
     modes = (*expression.output, *expression.summed())
     subscripts = _spell(expression.inputs, expression.output, modes)
-    if (request.dtype, request.order, request.casting) == (None, "K", "safe"):
+    if request.dtype is None and (request.order, request.casting) == ("K", "safe"):
         return lambda operands, out, scalars: c_einsum(subscripts, *operands)
     keywords = {"dtype": request.dtype, "order": request.order, "casting": request.casting}
     return lambda operands, out, scalars: c_einsum(subscripts, *operands, **keywords)

@@ -5,20 +5,49 @@ from collections.abc import Iterator
 import numpy as np
 
 from tensoralg.engines.cpu import blas, numpy_einsum, ufuncs
-from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS
+from tensoralg.engines.cpu.routes import CALL_SECONDS
+from tensoralg.engines.cpu.threads import planned_cores
+from tensoralg.planning import dtypes
 from tensoralg.planning.paths import Rates
 from tensoralg.planning.routing import Router, Task
-from tensoralg.planning.steps import Step
+from tensoralg.planning.steps import Step, pair_steps
+from tensoralg.settings import Options
+
+# A step with less than this never waits for a compiler: NumPy takes about 10 us for either.
+_LARGE_ELEMENTS, _LARGE_PRODUCTS = 2**16, 2**19
+_CORE_BYTES_PER_SECOND, _MOST_BYTES_PER_SECOND = 3e10, 2e11
 
 
 class HostRouter(Router):
+    def __init__(self, options: Options, compiles: bool = True) -> None:
+        super().__init__(options)
+        self._compiles = compiles
+        self._cores = planned_cores(options.threads)
+
     def rates(self, dtype: np.dtype) -> Rates:
-        elements = BYTES_PER_SECOND / dtype.itemsize
-        return Rates(blas.multiply_adds_per_second(dtype), elements, 2 * CALL_SECONDS)
+        bandwidth = min(self._cores * _CORE_BYTES_PER_SECOND, _MOST_BYTES_PER_SECOND)
+        multiply_adds = self._cores * blas.multiply_adds_per_second(dtype)
+        return Rates(multiply_adds, bandwidth / dtype.itemsize, 4 * CALL_SECONDS)
 
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
+        compiled = []
+        if self._compiles and (engine == "generated" or (engine == "auto" and _is_large(step))):
+            from tensoralg.engines.cpu.generated import route
+
+            compiled = list(route.tasks(step, self._cores))
+        yield from compiled
         if engine in ("auto", "blas"):
-            yield from blas.tasks(self, step)
-        if engine == "auto":
+            yield from blas.tasks(self, step, self._cores, has_rival=bool(compiled))
+        if engine == "auto" and not compiled:
             yield from numpy_einsum.tasks(self, step)
             yield from ufuncs.tasks(step)
+
+
+def _is_large(step: Step) -> bool:
+    if sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
+        return True
+    if step.points < _LARGE_ELEMENTS:
+        return False
+    points = max([step.size(looped) for _, looped, _ in pair_steps(step)])
+    has_blas = step.is_plain and step.formula.dtype in dtypes.BLAS_DTYPES
+    return points >= (_LARGE_PRODUCTS if has_blas else _LARGE_ELEMENTS)

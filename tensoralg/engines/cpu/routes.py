@@ -1,19 +1,20 @@
 """What a CPU route offers to the executor."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from collections.abc import Sequence
+from typing import Protocol
 
-import numpy as np
-
+from tensoralg.engines.cpu.recipes import Array, Recipe
 from tensoralg.planning.routing import Route
 
-# (inputs, output, scalars). Each array has the axes and strides of its `Access` in the step.
-Launch = Callable[[Sequence[np.ndarray], np.ndarray, tuple[Any, ...]], object]
-
-# Round figures for one x86 core, from timing numpy.copyto and numpy.matmul.
-BYTES_PER_SECOND = 1.5e10
-CALL_SECONDS = 1e-6
+# Round figures for one Zen 5 core, from ``benchmarks/cpu_numpy_routes.py``.
+BYTES_PER_SECOND = 4e10  # read and written by NumPy, in order
+CALL_SECONDS = 5e-7  # for a call of NumPy on tiny arrays
 
 
-class HostRoute(Route, Protocol):
-    def launcher(self) -> Launch: ...
+class CompileError(RuntimeError):
+    """A generated kernel could not be compiled or loaded."""
+
+
+class NumPyRoute(Route, Protocol):
+    def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
+        """Add the lines that run the step. With no target, they make a dense result."""

@@ -1,5 +1,6 @@
 """How many threads a call may use, and a pool that runs them."""
 
+import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -15,8 +16,19 @@ def thread_count(requested: int | None) -> int:
     """
     if requested is not None:
         return requested
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min([cores, *[pool.num_threads for pool in _blas_pools()]]))
+    return max(1, min([_allowed_cores(), *[pool.num_threads for pool in _blas_pools()]]))
+
+
+def planned_cores(requested: int | None) -> int:
+    """The cores that work is divided for. Limits that come and go do not change it, nor the bits."""
+    return requested or _first_allowed_cores()
+
+
+def _allowed_cores() -> int:
+    return len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
+
+
+_first_allowed_cores = functools.cache(_allowed_cores)
 
 
 def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:

@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS, Launch
+from tensoralg.engines.cpu.recipes import Array, Recipe
+from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS
 from tensoralg.planning import dtypes
 from tensoralg.planning.expressions import MAX_AXES
 from tensoralg.planning.operators import identity
@@ -69,14 +70,17 @@ class Copy:
     def describe(self) -> str:
         return "NumPy copy"
 
-    def launcher(self) -> Launch:
+    def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
         source, output = self.step.tensors
-        axes = tuple(map(source.modes.index, output.modes))
-
-        def launch(inputs: Sequence[np.ndarray], out: np.ndarray, scalars: Any) -> None:
-            out[...] = inputs[0].transpose(axes)
-
-        return launch if source.dtype == output.dtype else np.errstate(all="ignore")(launch)
+        turned = recipe.transposed(
+            recipe.axes(inputs[0]), list(map(source.modes.index, output.modes))
+        )
+        recipe.may_warn |= source.dtype != output.dtype
+        if target is None and source.dtype == output.dtype:
+            return Array(recipe.let(f"{turned}.copy()"), output, output.shape)
+        target = target or recipe.empty(output)
+        recipe.lines.append(f"{recipe.axes(target)}[...] = {turned}")
+        return target
 
 
 @dataclass(frozen=True)
@@ -86,13 +90,19 @@ class Ufuncs:
     @property
     def seconds(self) -> float:
         passes = len(self.step.inputs) + 1
-        return passes * (4 * CALL_SECONDS + self.step.points * 1.5e-9)
+        return passes * (8 * CALL_SECONDS + self.step.points * 1.5e-9)
 
     def describe(self) -> str:
         return "NumPy ufuncs"
 
-    def launcher(self) -> Launch:
-        return np.errstate(all="ignore")(_Blocks(self.step).run)
+    def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
+        target = target or recipe.empty(self.step.output)
+        arrays = f"[{', '.join(map(recipe.axes, inputs))}]"
+        recipe.lines.append(
+            recipe.call(_Blocks(self.step).run, arrays, recipe.axes(target), "scalars")
+        )
+        recipe.may_warn = True
+        return target
 
 
 class _Blocks:

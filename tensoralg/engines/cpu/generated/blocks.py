@@ -1,0 +1,197 @@
+"""Cuts a step's modes into blocks that fit a core's caches and are enough for all threads."""
+
+import os
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tensoralg.engines.cpu.generated.calls import grouped
+from tensoralg.engines.cpu.generated.drafts import Lanes
+from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
+from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.planning.steps import Modes
+
+
+def T(name, default):
+    return int(os.environ.get(name, default))
+
+
+FIRST_CACHE_BYTES = T("L1", 2**15)
+PANEL_BYTES = T("PANEL", 2**19)  # what a product keeps in the second cache
+_DEPTH_BYTES = T("DEPTH", 2**11)  # of one row of a product's block
+_CHUNK_BYTES = T("CHUNK", 256)  # the least that is read in one place, where the layout allows
+_NEST_BYTES = T("NEST", 2**17)
+_MOST_ROWS = T("ROWS", 2048)  # which bounds the tables
+_LEAST_SIDE = 256  # of a product's block, if it is cut only to spread the load evenly
+
+
+@dataclass(frozen=True)
+class Demands:
+    """What a block depends on beside the tensors."""
+
+    lanes: int
+    itemsize: int  # of the compute type
+    cores: int
+    tasks: int  # as many as are worth having
+
+
+class Block(dict[int, int]):
+    """The extent of each mode in a block. It starts as one point, and grows."""
+
+    def __init__(self, extents: Extents) -> None:
+        super().__init__(dict.fromkeys(extents, 1))
+        self.extents = extents
+
+    def count(self, modes: Iterable[int]) -> int:
+        """The number of blocks along some modes."""
+        count = 1
+        for mode in modes:
+            count *= -(-self.extents[mode] // self[mode])
+        return count
+
+    def grow(self, modes: Sequence[int], room: int, granule: int = 1) -> None:
+        """Take modes in turn, until they have about `room` points."""
+        points = size(modes, self)
+        for mode in modes:
+            others = points // self[mode]
+            self[mode] = max(self[mode], _even_part(self.extents[mode], room // others, granule))
+            if self[mode] < self.extents[mode]:
+                return
+            points = others * self[mode]
+            granule = max(1, granule // self[mode])
+
+    def grow_chunk(self, view: View, nbytes: int, lanes: int) -> None:
+        """Take a view's fastest modes, until it is touched this many bytes at a time."""
+        wanted = nbytes // view.dtype.itemsize
+        for mode in view.strides:
+            self[mode] = max(self[mode], _even_part(self.extents[mode], wanted, lanes))
+            wanted, lanes = wanted // self[mode], max(1, lanes // self[mode])
+            if wanted < 2 or self[mode] < self.extents[mode]:
+                return
+
+
+def _even_part(extent: int, room: int, granule: int) -> int:
+    if extent <= room + room // 4:
+        return extent
+    part = ceil_div(extent, ceil_div(extent, max(room, 1)))
+    return min(extent, round_up(part, granule)) if room >= granule else part
+
+
+def _large(views: Iterable[View], extents: Extents) -> list[View]:
+    ranked = sorted(views, key=lambda view: -view.nbytes(extents))
+    return [x for x in ranked if x is ranked[0] or x.nbytes(extents) > FIRST_CACHE_BYTES]
+
+
+def nest_block(views: Sequence[View], extents: Extents, run: Modes, demands: Demands) -> Block:
+    block, large, output = Block(extents), _large(views, extents), views[-1]
+    modes = modes_of([*large, *views], extents)
+    room = min(_NEST_BYTES // demands.itemsize, ceil_div(size(modes, extents), demands.tasks))
+    block.grow(run, 4 * demands.lanes, demands.lanes)
+    nbytes = 64
+    while nbytes <= 2**13:
+        for view in large:
+            if size(modes, block) * 2 <= room:
+                block.grow_chunk(view, nbytes, demands.lanes)
+        nbytes *= 2
+    summed = [mode for mode in modes if mode not in output.strides]
+    block.grow(summed, 16)
+    block.grow(modes, room, demands.lanes)
+    return block
+
+
+def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands: Demands) -> Block:
+    first, second, output = views
+    left, right = (second, first) if lanes.swaps else (first, second)
+    batch, rows, columns, depth = grouped(left, right, output, extents, lanes.run)
+    block, itemsize, width = Block(extents), demands.itemsize, demands.lanes
+    is_square = left.moves_along(lanes.run)
+    batch, columns = (
+        ([*lanes.run, *batch], columns) if is_square else (batch, [*lanes.run, *columns])
+    )
+    large = _large(views, extents)
+    for view in large:
+        block.grow_chunk(
+            view,
+            64
+            if view.size(extents) * 8 < large[0].size(extents)
+            else _CHUNK_BYTES // 2
+            if is_square
+            else _CHUNK_BYTES,
+            width,
+        )
+    if is_square:
+        block.grow(batch, width, width)
+    cell = itemsize * size(batch, block)
+
+    row_count, column_count = size(rows, extents), size(columns, extents)
+    deep = max(
+        _DEPTH_BYTES // min(itemsize, 8), PANEL_BYTES // 4 // cell // max(row_count, column_count)
+    )
+    block.grow(depth, min(deep, 1024) if not is_square else 256)
+    cell *= size(depth, block)
+    wide = min(
+        column_count, max(PANEL_BYTES // cell, 4 if is_square else 4 * width), 2 * _MOST_ROWS
+    )
+    tall = min(
+        row_count,
+        _MOST_ROWS,
+        max(4 * PANEL_BYTES // cell // min(4, ceil_div(demands.cores, 8)), 12),
+    )
+    if (
+        not output.follows(lanes.run, extents)
+        or not output.is_bare(output.dtype)
+        or output.dtype.itemsize != itemsize
+    ):
+        room = max(PANEL_BYTES // 2 // itemsize // size(batch, block), 256)
+        while tall * wide > room:
+            tall, wide = (ceil_div(tall, 2), wide) if tall > wide else (tall, ceil_div(wide, 2))
+
+    batches, sweeps = block.count(batch), block.count(depth)
+    while (
+        tasks := batches * ceil_div(row_count, tall) * ceil_div(column_count, wide)
+    ) < demands.tasks:
+        is_balanced = tasks % demands.cores == 0 or tasks > 4 * demands.cores
+        may_split_depth = sweeps * tasks >= 4 * demands.cores
+        if max(tall, wide) < (2 * _LEAST_SIDE if is_balanced or may_split_depth else 2 * width):
+            break
+        if tall > wide:
+            tall = ceil_div(
+                row_count, ceil_div(row_count, tall) + max(1, ceil_div(row_count, tall) // 2)
+            )
+        else:
+            wide = ceil_div(
+                column_count,
+                ceil_div(column_count, wide) + max(1, ceil_div(column_count, wide) // 2),
+            )
+    block.grow(columns, wide, 1 if is_square else 4 * width)
+    block.grow(rows, tall, 24)
+    is_staged = any(x.moves_along(lanes.run) and not x.follows(lanes.run, extents) for x in views)
+    room = (FIRST_CACHE_BYTES if is_staged else PANEL_BYTES // 2) // sum(
+        [x.nbytes(block) for x in views]
+    )
+    room = min(room, block.count([*batch, *rows, *columns]) // demands.tasks)
+    block.grow(batch, room * size(batch, block), width if is_square else 1)
+    return block
+
+
+def chain_block(
+    views: Sequence[View], extents: Extents, modes: Sequence[int], nbytes: int, demands: Demands
+) -> Block | None:
+    """Cut `modes` in turn until all that differs between blocks takes `nbytes`, if that can be."""
+    least, block = Block(extents), Block(extents)
+    for view in _large([x for x in views if not x.is_temporary], extents):
+        least.grow_chunk(view, _CHUNK_BYTES, demands.lanes)
+    block.update(extents)
+    nbytes = min(nbytes, sum([view.nbytes(extents) for view in views]) // demands.tasks)
+    for mode in modes:
+        varying = sum([view.nbytes(block) for view in views if mode in view.strides])
+        room = extents[mode] * nbytes // varying
+        floor = (
+            demands.lanes
+            if extents[mode] >= 64 * demands.lanes
+            and varying < extents[mode] * PANEL_BYTES // demands.lanes
+            else 1
+        )
+        block[mode] = max(least[mode], _even_part(extents[mode], max(room, floor), demands.lanes))
+        if room >= block[mode] * 0.75 or sum([view.nbytes(block) for view in views]) <= PANEL_BYTES:
+            break
+    return block if sum([view.nbytes(block) for view in views]) <= 3 * PANEL_BYTES else None

@@ -1,0 +1,260 @@
+"""A kernel with the tensors that it is called on, and the table that tells it their offsets."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+import numpy as np
+
+from tensoralg.engines.cpu.generated.views import (
+    Extents,
+    View,
+    modes_of,
+    offsets,
+    padded,
+    size,
+    unbroken,
+)
+from tensoralg.kernels.cpu import nest, product, transpose
+from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
+from tensoralg.kernels.ir import KernelSpec
+from tensoralg.planning import dtypes, operators
+from tensoralg.planning.steps import Access, Formula, Modes
+
+_MOST_SCATTERED_LANES = 16
+_DEPTHS_AHEAD = 8
+
+
+class Call(Protocol):
+    """The last view is written."""
+
+    @property
+    def views(self) -> tuple[View, ...]: ...
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec: ...
+
+    def table(self, extents: Extents, block: Extents) -> np.ndarray:
+        """For a block of these extents, which at an edge are less than those of `block`."""
+
+
+@dataclass(frozen=True, eq=False)
+class NestCall:
+    views: tuple[View, ...]
+    formula: Formula
+    run: Modes
+    has_depth: bool
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
+        formula, roles = _as_bits(self.formula, self.views, self.has_depth)
+        walks = self._walks(block)
+        lanes = min(unit.lanes(formula.dtype), 32)
+        names = [formula.post, *[role.unary for role in roles]]
+        is_long = formula.reduce == "logaddexp" or not operators.EXACT.issuperset(
+            filter(None, names)
+        )
+        if nest.SCATTERED in walks:
+            lanes, unroll = min(lanes, _MOST_SCATTERED_LANES), 0
+        elif is_long:
+            unroll = 0 if unit.has_masks else 1
+        else:
+            unroll = 4 if self.has_depth else 1
+        return nest.NestKernel(formula, roles, walks, self.has_depth, lanes, unroll)
+
+    def table(self, extents: Extents, block: Extents) -> np.ndarray:
+        *inputs, output = views = self.views
+        run = unbroken(self.run, extents, block)
+        modes = [
+            m
+            for m in modes_of(
+                sorted(views, key=lambda x: x.is_temporary or x.size(block) < output.size(block)),
+                extents,
+            )
+            if m not in run
+        ]
+        lists = [
+            offsets([m for m in modes if m in output.strides], extents, views),
+            offsets([m for m in modes if m not in output.strides], extents, inputs),
+        ]
+        for view, walk in zip(views, self._walks(block)):
+            is_scattered = walk == nest.SCATTERED
+            lists.append(
+                padded(offsets(run, extents, [view]), _MOST_SCATTERED_LANES)
+                if is_scattered
+                else lists[0][:0]
+            )
+        at = _places(nest.HEADER + len(views), lists)
+        return _joined([size(run, extents), at[0], at[1], at[1], at[2], *at[2:-1]], lists)
+
+    def _walks(self, block: Extents) -> tuple[str, ...]:
+        return tuple([walk_of(view, self.run, block) for view in self.views])
+
+
+def walk_of(view: View, run: Modes, block: Extents) -> str:
+    if view.follows(run, block):
+        return nest.CONTIGUOUS
+    return nest.SCATTERED if view.moves_along(run) else nest.CONSTANT
+
+
+@dataclass(frozen=True, eq=False)
+class TransposeCall:
+    views: tuple[View, ...]
+    formula: Formula
+    runs: tuple[Modes, Modes]  # of the source and of the target
+    lanes: tuple[int, int]
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
+        formula, (source, target) = _as_bits(self.formula, self.views, False)
+        return transpose.TransposeKernel(formula, source, target, *self.lanes)
+
+    def table(self, extents: Extents, block: Extents) -> np.ndarray:
+        source, target = self.views
+        across, down = (unbroken(run, extents, block) for run in self.runs)
+        guides = self.views if target.is_temporary else self.views[::-1]
+        rows = [m for m in modes_of(guides, extents) if m not in across and m not in down]
+        lists = [
+            offsets(across, extents, [target]),
+            padded(offsets(down, extents, [source]), self.lanes[1]),
+            offsets(rows, extents, self.views),
+        ]
+        lengths = size(across, extents), size(down, extents)
+        ahead = [2 * LINE_BYTES, 2 * LINE_BYTES]
+        return _joined([*lengths, *_places(transpose.HEADER, lists), *ahead], lists)
+
+
+@dataclass(frozen=True, eq=False)
+class ProductCall:
+    views: tuple[View, ...]
+    formula: Formula
+    run: Modes
+    lanes: int
+    tile: tuple[int, int]
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
+        left, right, _ = self.views
+        in_left = left.moves_along(self.run)
+        # Temporaries are padded, so a vector may overhang their rows.
+        masks = unit.has_masks or not right.is_temporary or (in_left and not left.is_temporary)
+        return product.ProductKernel(
+            self.formula, right.dtype, *self.tile, self.lanes, in_left, masks
+        )
+
+    def table(self, extents: Extents, block: Extents) -> np.ndarray:
+        left, right, output = self.views
+        (height, width), run = self.tile, unbroken(self.run, extents, block)
+        in_left = left.moves_along(self.run)
+        batch, rows, columns, depth = grouped(left, right, output, extents, run)
+        row_list = padded(offsets(rows, extents, [left, output]), height)
+        if in_left:
+            batch_list = self._vectors(run, batch, extents, self.views)
+            column_list = self._vectors((), columns, extents, [right, output])
+        else:
+            batch_list = self._vectors((), batch, extents, self.views)
+            column_list = self._vectors(run, columns, extents, [right, output])
+        column_list = padded(column_list, width)
+        row_tiles, column_tiles = len(row_list) // height, len(column_list) // width
+        streams_right = not right.is_temporary and right.size(block) > left.size(block)
+
+        depths = np.empty((size(depth, extents), 4), np.int64)
+        depths[:, :2] = steps = offsets(depth, extents, [left, right])
+        turns = np.arange(len(depths))
+        # Each depth asks for one line of the next tile's rows, and for what `right` needs next.
+        if row_tiles > 1:
+            starts = row_list[height : 2 * height, 0] - row_list[0, 0]
+        else:
+            starts = (
+                row_list[:height, 0] - row_list[0, 0] + batch_list[min(1, len(batch_list) - 1), 0]
+            )
+        depths[:, 2] = steps[:, 0] + starts[turns % height]
+        if streams_right:
+            depths[:, 3] = steps[:, 1] + (
+                column_list[width, 0]
+                if column_tiles > 1
+                else batch_list[min(1, len(batch_list) - 1), 1]
+            )
+        else:
+            depths[:, 3] = steps[(turns + _DEPTHS_AHEAD) % len(steps), 1]
+
+        lists = [
+            batch_list,
+            depths,
+            row_list.reshape(row_tiles, height, 2).transpose(0, 2, 1),
+            column_list.reshape(column_tiles, width, 3).transpose(0, 2, 1),
+        ]
+        at = _places(product.HEADER, lists)
+        if streams_right:
+            order = [column_tiles, row_tiles, 0, 2 * height, 3 * width, 0]
+        else:
+            order = [row_tiles, column_tiles, 2 * height, 0, 0, 3 * width]
+        return _joined([at[0], at[1], at[1], at[2], at[2], at[3], *order], lists)
+
+    def _vectors(
+        self, run: Modes, others: Sequence[int], extents: Extents, views: Sequence[View]
+    ) -> np.ndarray:
+        """For each vector its offset in each view, and how many elements its run has left."""
+        length = size(run, extents)
+        starts = np.arange(0, length, self.lanes, dtype=np.int64)[:, None]
+        along = starts * [*[view.dtype.itemsize for view in views], -1]
+        along[:, -1] += length
+        if not others:
+            return along
+        table = np.zeros((size(others, extents), 1, len(views) + 1), np.int64)
+        table[:, 0, :-1] = offsets(others, extents, views)
+        return (table + along).reshape(-1, len(views) + 1)
+
+
+def grouped(
+    left: View, right: View, output: View, extents: Extents, run: Modes = ()
+) -> tuple[list[int], ...]:
+    """The batch, row, column and depth modes, apart from the run's, in the largest view's order."""
+    batch, rows, columns, depth = groups = [], [], [], []  # type: ignore[var-annotated]
+    guides = sorted(
+        (left, right, output), key=lambda view: (view.is_temporary, -view.size(extents))
+    )
+    for mode in modes_of(guides, extents):
+        if mode in run:
+            continue
+        if mode not in output.strides:
+            depth.append(mode)
+        elif mode not in left.strides:
+            columns.append(mode)
+        else:
+            (batch if mode in right.strides else rows).append(mode)
+    return groups
+
+
+def bits_dtype(formula: Formula, source: View, target: View) -> np.dtype | None:
+    """For a copy that changes nothing, the type that stands for all of this size."""
+    dtype = source.dtype
+    if (
+        formula.alpha is None
+        and formula.post is None
+        and source.is_bare(dtype)
+        and target.is_bare(dtype)
+        and formula.dtype == dtypes.compute_dtype(dtype)
+    ):
+        return dtype if dtype.itemsize > 8 else np.dtype(f"u{dtype.itemsize}")
+    return None
+
+
+def _as_bits(
+    formula: Formula, views: Sequence[View], has_depth: bool
+) -> tuple[Formula, tuple[Access, ...]]:
+    """A kernel's formula and roles, without what makes no difference to its code."""
+    if len(views) == 2 and not has_depth:
+        dtype = bits_dtype(formula, *views)
+        if dtype is not None:
+            return Formula(dtype), (Access((), (), (), dtype),) * 2
+        formula = replace(formula, combine="mul", reduce="add")
+    return formula, tuple([view.role() for view in views])
+
+
+def _places(start: int, lists: Sequence[np.ndarray]) -> list[int]:
+    """Where each list starts, and the last one ends."""
+    places = [start]
+    for each in lists:
+        places.append(places[-1] + each.size)
+    return places
+
+
+def _joined(header: list[int], lists: Sequence[np.ndarray]) -> np.ndarray:
+    return np.concatenate([header, *lists], axis=None, dtype=np.int64)

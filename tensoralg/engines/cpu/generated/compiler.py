@@ -1,0 +1,67 @@
+"""Turns a kernel's recipe into machine code in this process, by way of the cache on disk."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tensoralg import disk_cache
+from tensoralg.caching import memoize
+from tensoralg.engines.cpu.routes import CompileError
+from tensoralg.kernels.cpu.vectors import VectorUnit
+from tensoralg.kernels.fingerprint import fingerprint
+from tensoralg.kernels.ir import KernelSpec
+
+_ENTRY = "tensoralg_kernel"
+
+
+@dataclass(frozen=True, eq=False)
+class Function:
+    """The code stays at its address for as long as its engine lives."""
+
+    address: int
+    engine: Any
+
+
+@memoize(512)
+def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
+    try:
+        llvm, target = _llvm()
+        machine = target.create_target_machine(
+            *_host(), opt=2, reloc="pic", codemodel="small", jit=True
+        )
+        key = repr((spec, _host(), unit, target.triple, llvm.llvm_version_info, fingerprint()))
+        code = disk_cache.remembered("cpu-kernels", key, lambda: machine_code(spec, unit, machine))
+        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
+        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+        engine.finalize_object()
+        address = engine.get_function_address(_ENTRY)
+    except (ImportError, OSError, RuntimeError) as error:
+        raise CompileError(f"cannot compile a kernel for this processor: {error}") from error
+    if not address:
+        raise CompileError("cannot load a compiled kernel")
+    return Function(address, engine)
+
+
+def machine_code(spec: KernelSpec, unit: VectorUnit, machine: Any) -> bytes:
+    from tensoralg.kernels.llvm import source
+
+    llvm, _ = _llvm()
+    module = llvm.parse_assembly(source(replace(spec.build(), name=_ENTRY), unit))
+    module.triple = machine.triple
+    module.verify()
+    return machine.emit_object(module)
+
+
+@memoize(1)
+def _llvm() -> tuple[Any, Any]:
+    import llvmlite.binding as llvm
+
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    llvm.check_jit_execution()
+    return llvm, llvm.Target.from_triple(llvm.get_process_triple())
+
+
+@memoize(1)
+def _host() -> tuple[str, str]:
+    llvm, _ = _llvm()
+    return llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()

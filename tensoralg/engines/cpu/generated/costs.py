@@ -1,0 +1,82 @@
+"""Predicted cycles of the kernels.
+
+The figures come from ``benchmarks/cpu_kernels.py`` on one Zen 5 core at 4.1 GHz. Other processors
+differ by a factor that is much the same for all routes, apart from the width of their vectors.
+"""
+
+import numpy as np
+
+from tensoralg.caching import memoize
+from tensoralg.kernels.cpu.vectors import VectorUnit
+from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning import dtypes, operators
+from tensoralg.planning.steps import Formula
+
+CYCLES_PER_SECOND = 4.1e9
+BLOCK_CYCLES, CALL_CYCLES = 120, 40  # for the runtime to find a block, and to start a kernel
+ROW_CYCLES = 3.0  # to start a row of a nest
+SCATTERED_CYCLES = 1.1  # for each element that is moved alone
+ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
+FUNCTION_CYCLES = 20.0  # for exp and the like on a vector
+
+# Rows and vectors of a product's tile. Brief steps use the first few, and so seldom need a compile.
+_TILES = ((6, 4), (12, 2), (12, 1), (2, 4), (6, 2), (8, 3), (5, 5), (4, 3), (4, 4), (4, 1), (1, 4))
+_SQUARE_TILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
+_COMMON_TILES = 4
+
+
+def term_cycles(formula: Formula) -> float:
+    """To combine two vectors and add them to a total."""
+    if formula.reduce == "logaddexp":
+        return 2 * FUNCTION_CYCLES
+    if not formula.is_sum_product:
+        return 1.5
+    return 0.5 * dtypes.real_products(formula.dtype) if formula.dtype.kind in "fc" else 0.75
+
+
+def unary_cycles(name: str | None) -> float:
+    return 0 if name is None else 1 if name in operators.EXACT else FUNCTION_CYCLES
+
+
+@memoize(4096)
+def best_tile(
+    unit: VectorUnit, formula: Formula, sizes: tuple[int, int, int], is_square: bool, is_brief: bool
+) -> tuple[float, int, int]:
+    """The cycles, rows and columns of the tile that is quickest for (rows, vectors, depth)."""
+    rows, vectors, depth = sizes
+    parts, term = 1 + (formula.dtype.kind == "c"), term_cycles(formula)
+    # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
+    most = 4 if term > FUNCTION_CYCLES else 6 if formula.dtype.kind == "b" else unit.registers
+    spare = 1 if term <= 0.5 * parts**2 else 3
+    tiles = [
+        (height, width)
+        for height, width in (_SQUARE_TILES if is_square else _TILES)
+        if (height * width + width) * parts + spare * parts <= unit.registers
+        and height * width <= most
+    ] or [(1, 2)]
+    choices = []
+    for height, width in tiles[:_COMMON_TILES] if is_brief else tiles:
+        loads = (height + width) * parts / 2 + height / 12 + (parts - 1) * width / 2
+        each = max(height * width * term + loads / 8, loads + 1, 4 * parts)
+        cycles = depth * each + 20 + height + 1.5 * height * width * parts
+        choices.append((ceil_div(rows, height) * ceil_div(vectors, width) * cycles, height, width))
+    return min(choices)
+
+
+def transposed_tile(
+    unit: VectorUnit, dtype: np.dtype, lengths: tuple[int, int]
+) -> tuple[float, int, int]:
+    """The cycles to turn a matrix with runs of these lengths, and the sides of its tiles."""
+    full = min(16, unit.lanes(dtype))
+    across = min(4, full) if lengths[0] <= 4 else full
+    down = min(4, full) if lengths[1] <= 4 and across == full else full
+    parts, narrow = 1 + (dtype.kind == "c"), min(across, down)
+    shuffles = narrow * (narrow.bit_length() - 1) + (across + down) * (parts - 1)
+    each = 10 + parts * (0.5 * shuffles + down + min(across, lengths[0]))
+    return ceil_div(lengths[0], across) * ceil_div(lengths[1], down) * each, across, down
+
+
+def memory_cycles(nbytes: float, chunk_bytes: int, total_bytes: int) -> float:
+    """To move bytes in contiguous chunks, for a step that touches `total_bytes` in all."""
+    per_cycle = 48 if total_bytes < 2**20 else 20 if total_bytes < 2**24 else 9
+    return nbytes * (1 + 128 / chunk_bytes) / per_cycle

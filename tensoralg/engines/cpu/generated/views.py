@@ -1,0 +1,100 @@
+"""A tensor as the kernels of one block see it. Lists of modes here start with the fastest."""
+
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from math import prod
+
+import numpy as np
+
+from tensoralg.planning.steps import Access, Modes
+
+Extents = Mapping[int, int]
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class View:
+    """Buffers number a step's tensors, and after them a thread's temporaries."""
+
+    buffer: int
+    strides: dict[int, int]  # in elements, fastest mode first
+    dtype: np.dtype
+    unary: str | None = None
+    scale: int | None = None
+    is_temporary: bool = False
+
+    @staticmethod
+    def of(tensor: Access, buffer: int) -> "View":
+        ranked = sorted(
+            zip(tensor.modes, tensor.strides), key=lambda pair: (not pair[1], abs(pair[1]))
+        )
+        return View(buffer, dict(ranked), tensor.dtype, tensor.unary, tensor.scale)
+
+    def role(self) -> Access:
+        """All that a kernel's code depends on."""
+        return Access((), (), (), self.dtype, unary=self.unary, scale=self.scale)
+
+    def is_bare(self, dtype: np.dtype) -> bool:
+        """Whether it holds numbers of this type, to be used as they are."""
+        return self.unary is None and self.scale is None and self.dtype == dtype
+
+    def size(self, extents: Extents) -> int:
+        return prod([extents[mode] for mode in self.strides])
+
+    def nbytes(self, extents: Extents) -> int:
+        return self.size(extents) * self.dtype.itemsize
+
+    def run(self, extents: Extents, allowed: Container[int] | None = None) -> Modes:
+        """The fastest modes, for as long as they are contiguous and allowed."""
+        modes, length = [], 1
+        for mode, stride in self.strides.items():
+            if extents[mode] > 1:
+                if stride != length or (allowed is not None and mode not in allowed):
+                    break
+                modes.append(mode)
+                length *= extents[mode]
+        return tuple(modes)
+
+    def follows(self, run: Modes, extents: Extents) -> bool:
+        """Whether the elements along a run lie side by side."""
+        length = 1
+        for mode in run:
+            if self.strides.get(mode) != length:
+                return False
+            length *= extents[mode]
+        return True
+
+    def moves_along(self, run: Modes) -> bool:
+        return any(map(self.strides.get, run))
+
+
+def size(modes: Iterable[int], extents: Extents) -> int:
+    return prod([extents[mode] for mode in modes])
+
+
+def modes_of(views: Iterable[View], extents: Extents) -> list[int]:
+    """The modes that are longer than 1, in the order of the first view that has each."""
+    return [m for m in dict.fromkeys([m for x in views for m in x.strides]) if extents[m] > 1]
+
+
+def offsets(modes: Iterable[int], extents: Extents, views: Sequence[View]) -> np.ndarray:
+    """A row for each point of the modes, with its distance in bytes in each view."""
+    table = np.zeros((1, len(views)), np.int64)
+    for mode in modes:
+        strides = [view.strides.get(mode, 0) * view.dtype.itemsize for view in views]
+        steps = np.arange(extents[mode], dtype=np.int64)[:, None, None] * strides
+        table = (steps + table).reshape(extents[mode] * len(table), len(views))
+    return table
+
+
+def padded(table: np.ndarray, multiple: int) -> np.ndarray:
+    """The last row is repeated until the count is a multiple."""
+    missing = -len(table) % multiple
+    return np.concatenate([table, *[table[-1:]] * missing]) if missing else table
+
+
+def unbroken(run: Modes, extents: Extents, block: Extents) -> Modes:
+    """What remains contiguous of a run in a block at the edge, whose extents may be smaller."""
+    for count, mode in enumerate(run, start=1):
+        if extents[mode] < block[mode]:
+            return run[:count]
+    return run

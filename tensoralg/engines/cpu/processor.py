@@ -1,0 +1,26 @@
+"""This processor's vector unit. NumPy knows it, so planning need not load a compiler."""
+
+import sys
+
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
+
+# Kernels need fused multiply-adds and conversions of float16.
+_FEATURES = {
+    "avx512": ("AVX512F", "AVX512BW", "AVX512DQ", "AVX512VL", "FMA3", "F16C"),
+    "avx2": ("AVX2", "FMA3", "F16C"),
+    "neon": ("ASIMD",),
+}
+
+
+def _family() -> str | None:
+    if sys.maxsize < 2**32 or sys.implementation.name != "cpython":
+        return None
+    usable = (name for name, needs in _FEATURES.items() if all(map(__cpu_features__.get, needs)))
+    return next(usable, None)
+
+
+FAMILY = _family()  # None for a processor that gets no generated kernels
+
+
+def vector_bytes() -> int:
+    return {"avx512": 64, "avx2": 32}.get(FAMILY or "", 16)

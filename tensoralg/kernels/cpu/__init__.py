@@ -1,0 +1,1 @@
+"""Kernels laid out for the vector registers and caches of a CPU."""

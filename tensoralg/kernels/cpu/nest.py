@@ -1,0 +1,158 @@
+"""Any formula on one block, as loops over rows, over the lanes' run, and over a depth.
+
+The table starts with `HEADER` words: the run's length, and where these lists start and end.
+    rows      a byte offset for each input, and one for the output
+    depths    a byte offset for each input
+Then comes a word for each tensor, which for a scattered one says where its offsets along the run
+are. They are padded to whole vectors by repeating the last.
+"""
+
+import functools
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from tensoralg.kernels import numbers
+from tensoralg.kernels.cpu.vectors import HostBuilder, first_lanes
+from tensoralg.kernels.ir import Buffer, Kernel
+from tensoralg.kernels.numbers import Number
+from tensoralg.kernels.values import Value, as_value, pack, shuffle
+from tensoralg.planning.steps import Access, Formula
+
+HEADER = 5
+# How a tensor lies along the run.
+CONTIGUOUS, CONSTANT, SCATTERED = "contiguous", "constant", "scattered"
+
+
+@dataclass(frozen=True)
+class NestKernel:
+    """The output is last in `tensors` and `walks`. The run is summed if the output is constant."""
+
+    formula: Formula
+    tensors: tuple[Access, ...]  # without modes
+    walks: tuple[str, ...]
+    has_depth: bool
+    lanes: int
+    unroll: int
+
+    def build(self) -> Kernel:
+        return _Nest(self).build()
+
+
+class _Nest:
+    def __init__(self, spec: NestKernel) -> None:
+        self._spec = spec
+        self._kernel = kernel = HostBuilder()
+        self._arithmetic = kernel.arithmetic(spec.formula)
+        self._table, header = kernel.table(HEADER + len(spec.tensors))
+        self._length, *self._rows = header[:3]
+        self._depths, self._scatters = header[3:HEADER], header[HEADER:]
+        self._continues = kernel.continues_sums()
+
+    def build(self) -> Kernel:
+        kernel, count = self._kernel, len(self._spec.tensors)
+        tensors = [kernel.tensor(position) for position in range(count)]
+        with kernel.loop(self._rows[1], self._rows[0], count, hint="row") as row:
+            *inputs, output = self._moved(tensors, row)
+            if self._spec.walks[-1] == CONSTANT:
+                self._write(output, row, self._sum_of_run(inputs), None)
+            else:
+                for places, mask in self._strips():
+                    for place, total in zip(places, self._vectors(inputs, places, mask)):
+                        self._write(output, place, total, mask)
+        return kernel.finished("nest")
+
+    def _strips(self) -> Iterator[tuple[list[Value], Value | None]]:
+        """Runs the caller's body in a loop over whole vectors, and again in one over the rest."""
+        kernel, lanes, length = self._kernel, self._spec.lanes, self._length
+        width = lanes * self._spec.unroll
+        whole = kernel.let(length & -width) if width else 0
+        if width:
+            with kernel.loop(whole, 0, width, hint="place") as place:
+                yield [place + start for start in range(0, width, lanes)], None
+        with kernel.loop(length, whole, lanes, hint="place") as place:
+            yield [place], kernel.let(first_lanes(length - place, lanes))
+
+    def _at_each_depth(self, inputs: list[Buffer]) -> Iterator[list[Buffer]]:
+        with self._kernel.loop(self._depths[1], self._depths[0], len(inputs)) as depth:
+            yield self._moved(inputs, depth)
+
+    def _vectors(
+        self, inputs: list[Buffer], places: list[Value], mask: Value | None
+    ) -> list[Number]:
+        arithmetic, lanes = self._arithmetic, self._spec.lanes
+        if not inputs:
+            return [arithmetic.identity(lanes) for _ in places]
+        if not self._spec.has_depth:
+            return [arithmetic.combine(self._terms(inputs, place, mask)) for place in places]
+        totals = [arithmetic.new_total(lanes) for _ in places]
+        for moved in self._at_each_depth(inputs):
+            for total, place in zip(totals, places):
+                arithmetic.accumulate(total, self._terms(moved, place, mask))
+        return totals
+
+    def _sum_of_run(self, inputs: list[Buffer]) -> Number:
+        arithmetic, lanes = self._arithmetic, self._spec.lanes
+        totals = [arithmetic.new_total(lanes) for _ in range(max(self._spec.unroll, 1))]
+        for moved in self._at_each_depth(inputs):
+            for places, mask in self._strips():
+                for total, place in zip(totals, places):
+                    new = arithmetic.with_terms(total, self._terms(moved, place, mask))
+                    arithmetic.update(
+                        total, new if mask is None else numbers.choose(mask, new, total)
+                    )
+        total = functools.reduce(arithmetic.reduce, totals)
+        while lanes > 1:
+            total, lanes = numbers.hold(self._kernel, total), lanes // 2
+            low, high = (
+                tuple(shuffle(x, x, range(i, i + lanes)) for x in total) for i in (0, lanes)
+            )
+            total = arithmetic.reduce(low, high)
+        return total
+
+    def _terms(self, inputs: list[Buffer], place: Value, mask: Value | None) -> list[Number]:
+        terms = []
+        for position, base in enumerate(inputs):
+            term = self._arithmetic.term(
+                self._spec.tensors[position], self._read(position, base, place, mask)
+            )
+            terms.append(tuple(as_value(x, x.type.times(self._spec.lanes)) for x in term))
+        return terms
+
+    def _read(self, position: int, base: Buffer, place: Value, mask: Value | None) -> Number:
+        walk, dtype = self._spec.walks[position], self._spec.tensors[position].dtype
+        if walk == SCATTERED:
+            lanes = [x.read(0) for x in self._scattered(position, base, place)]
+            return tuple(map(pack, zip(*lanes)))
+        elements = self._kernel.elements(base, 0, dtype)
+        return (
+            elements.read(0) if walk == CONSTANT else elements.read(place, self._spec.lanes, mask)
+        )
+
+    def _write(self, base: Buffer, place: Value, total: Number, mask: Value | None) -> None:
+        kernel, arithmetic, spec = self._kernel, self._arithmetic, self._spec
+        output, walk = spec.tensors[-1], spec.walks[-1]
+        if spec.has_depth and output.is_plain and output.dtype == spec.formula.dtype:
+            total = tuple(map(kernel.variable, total))
+            with kernel.when(self._continues):
+                arithmetic.update(
+                    total, arithmetic.reduce(self._read(-1, base, place, mask), total)
+                )
+        old = None if output.scale is None else self._read(-1, base, place, mask)
+        result = numbers.hold(kernel, arithmetic.finish(output, total, old))
+        if walk != SCATTERED:
+            kernel.elements(base, 0, output.dtype).write(
+                place if walk == CONTIGUOUS else 0, result, mask
+            )
+            return
+        # Backwards, so that the last valid lane overwrites the padding that shares its place.
+        for lane, elements in reversed(list(enumerate(self._scattered(-1, base, place)))):
+            elements.write(0, tuple(part.lane(lane) for part in result))
+
+    def _scattered(self, position: int, base: Buffer, place: Value) -> list[numbers.Elements]:
+        kernel, dtype = self._kernel, self._spec.tensors[position].dtype
+        offsets = kernel.advance(self._table, self._scatters[position] + place)
+        return [kernel.elements(base, x, dtype) for x in kernel.words(offsets, self._spec.lanes)]
+
+    def _moved(self, tensors: Sequence[Buffer], entry: Value) -> list[Buffer]:
+        offsets = self._kernel.words(self._kernel.advance(self._table, entry), len(tensors))
+        return list(map(self._kernel.advance, tensors, offsets))

@@ -1,0 +1,242 @@
+"""The code that calls kernels block by block, and that shares the blocks among threads.
+
+It is the same for every step, and reads what to do from arrays of words, laid out as below.
+A job's tasks are independent, and each does the same whichever thread takes it, so results do not
+depend on timing or on how many threads came.
+"""
+
+from dataclasses import dataclass
+from enum import IntEnum
+
+from tensoralg.kernels.cpu import vectors
+from tensoralg.kernels.cpu.vectors import HostBuilder, argument, word
+from tensoralg.kernels.ir import Buffer, Kernel
+from tensoralg.kernels.values import INT64, Value, select
+
+# A job, followed by its lists. A loop is (count, what its last pass adds to the variant, a stride
+# for each tensor), innermost first. A call is (function, a bit for each loop that it depends on,
+# Turn, where its buffers' numbers start and end). A variant has the place of a table for each call.
+Job = IntEnum(
+    "Job",
+    "TASKS SPLITS SWEEPS SPLIT_BYTES TENSORS LOOPS LOOPS_END CALLS CALLS_END VARIANTS TEMPORARIES TEMPORARIES_END",
+    start=0,
+)
+Turn = IntEnum("Turn", "ALWAYS ACCUMULATES LAST", start=0)
+CALL_WORDS = 5
+NEW_THREAD = 1 << 62  # the bit of a call that depends on no loop, and so runs once on each thread
+_EVERY_BLOCK = 1 << 61
+
+# A script, followed by a launch for each job: its address, the most threads that it can use, and
+# for each tensor a position in the call's arrays and a byte offset.
+Script = IntEnum("Script", "WORK POOL SEAT_BYTES SCALAR_WORDS LAUNCHES", start=0)
+
+# The start of a call's scratch memory. The seats follow it.
+Frame = IntEnum("Frame", "SCRIPT SCALARS SEATS JOB CREW TENSORS", start=0)
+FRAME_BYTES = 1024
+
+# The start of each thread's share of that memory, in words. Temporaries follow it.
+Seat = IntEnum(
+    "Seat",
+    {"FRAME": 0, "NUMBER": 1, "NEXT_TASK": 16, "INDICES": 32, "BUFFERS": 96, "PARAMETERS": 256},
+)
+MOST_BUFFERS = Seat.PARAMETERS - Seat.BUFFERS
+SEAT_HEADER_BYTES = 4096
+
+# The pool, followed by the mailbox of each worker. All are `MAILBOX_WORDS` long.
+Pool = IntEnum("Pool", "IS_TAKEN YIELD ACQUIRE RELEASE", start=0)
+Mailbox = IntEnum("Mailbox", "STATE SEAT WORK LOCK POOL", start=0)
+MAILBOX_WORDS = 16
+_IDLE, _ASLEEP, _POSTED, _RUNNING = range(4)
+
+_FOREVER = 2**62
+# A worker looks for a job this often, and then lets other threads run. That takes about 0.7 us.
+_LOOKS, _ROUNDS_AWAKE = 32, 400
+
+
+@dataclass(frozen=True)
+class Work:
+    """Takes a seat, and runs tasks until none is left: first its own share, then the others'."""
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        seat = kernel.parameters(INT64)
+        frame = kernel.at(kernel.load(seat, Seat.FRAME))
+        script, job = (kernel.at(kernel.load(frame, x)) for x in (Frame.SCRIPT, Frame.JOB))
+        crew, seats = kernel.load(frame, Frame.CREW), kernel.load(frame, Frame.SEATS)
+        number, seat_bytes = kernel.load(seat, Seat.NUMBER), kernel.load(script, Script.SEAT_BYTES)
+        address = kernel.let(seats + number * seat_bytes)
+        scalars = kernel.at(kernel.load(frame, Frame.SCALARS))
+        with kernel.loop(kernel.load(script, Script.SCALAR_WORDS)) as i:
+            kernel.store(
+                seat, i + (Seat.PARAMETERS + vectors.SCALARS_AT // 8), kernel.load(scalars, i)
+            )
+        fields = kernel.words(job, len(Job))
+        with kernel.loop(fields[Job.TEMPORARIES_END], fields[Job.TEMPORARIES]) as i:
+            buffer = i - fields[Job.TEMPORARIES] + fields[Job.TENSORS] + Seat.BUFFERS
+            kernel.store(seat, buffer, address + SEAT_HEADER_BYTES + kernel.load(job, i))
+
+        splits, sweeps = fields[Job.SPLITS], fields[Job.SWEEPS]
+        stale = kernel.variable(word(-1), "stale")
+        with kernel.loop(number + crew, number, hint="turn") as turn:
+            owner = kernel.let(turn % crew)
+            counter = kernel.at(seats + owner * seat_bytes + 8 * Seat.NEXT_TASK)
+            with kernel.loop(word(_FOREVER)):
+                task = kernel.atomic("add", counter, 1)
+                kernel.leave_if(task >= fields[Job.TASKS] * (owner + 1) // crew)
+                split, origin = kernel.let(task % splits), task // splits * sweeps
+                first, stop = (kernel.let(origin + (split + i) * sweeps // splits) for i in (0, 1))
+                with kernel.loop(stop, first, hint="block") as block:
+                    variant, moved = _locate(kernel, frame, job, fields, block, split)
+                    edges = (block.equals(first), (block + 1).equals(stop))
+                    _call_kernels(kernel, job, fields, address, variant, moved | stale, edges)
+                    kernel.assign(stale, 0)
+        return kernel.finished("work")
+
+
+def _locate(
+    kernel: HostBuilder, frame: Buffer, job: Buffer, fields: list[Value], block: Value, split: Value
+) -> tuple[Value, Value]:
+    """Aim the tensors at a block. Gives its variant, and a bit for each loop that has moved."""
+    seat, tensors = kernel.parameters(INT64), fields[Job.TENSORS]
+    buffers = kernel.advance(seat, Seat.BUFFERS)
+    with kernel.loop(tensors) as i:
+        shift = select((i + 1).equals(tensors), split * fields[Job.SPLIT_BYTES], 0)
+        kernel.store(buffers, i, kernel.load(frame, i + Frame.TENSORS) + shift)
+    rest, variant, level = (
+        kernel.variable(block),
+        kernel.variable(word(0)),
+        kernel.variable(word(0)),
+    )
+    moved = kernel.variable(word(_EVERY_BLOCK))
+    with kernel.loop(fields[Job.LOOPS_END], fields[Job.LOOPS], tensors + 2) as loop:
+        count, weight = kernel.words(kernel.advance(job, loop), 2)
+        index = kernel.let(rest % count)
+        kernel.assign(rest, rest // count)
+        kernel.assign(variant, variant + select((index + 1).equals(count), weight, 0))
+        has_moved = index.differs(kernel.load(seat, level + Seat.INDICES))
+        kernel.assign(moved, moved | (has_moved.to(INT64) << level))
+        kernel.store(seat, level + Seat.INDICES, index)
+        kernel.assign(level, level + 1)
+        with kernel.loop(tensors) as i:
+            kernel.store(
+                buffers, i, kernel.load(buffers, i) + index * kernel.load(job, loop + 2 + i)
+            )
+    return variant, moved
+
+
+def _call_kernels(
+    kernel: HostBuilder,
+    job: Buffer,
+    fields: list[Value],
+    address: Value,
+    variant: Value,
+    moved: Value,
+    edges: tuple[Value, Value],
+) -> None:
+    """A call is skipped if this thread's temporaries still hold its result."""
+    seat, (is_first, is_last) = kernel.parameters(INT64), edges
+    parameters = kernel.advance(seat, Seat.PARAMETERS)
+    origin = kernel.load(kernel.at(kernel.load(seat, Seat.FRAME)), Frame.JOB)
+    table = kernel.variable(fields[Job.VARIANTS] + variant)
+    with kernel.loop(fields[Job.CALLS_END], fields[Job.CALLS], CALL_WORDS) as call:
+        function, loops, turn, start, stop = kernel.words(kernel.advance(job, call), CALL_WORDS)
+        with kernel.when((loops & moved).differs(0) & (turn.differs(Turn.LAST) | is_last)):
+            kernel.store(parameters, vectors.TABLE_WORD, origin + 8 * kernel.load(job, table))
+            starts = turn.differs(Turn.ACCUMULATES) | is_first
+            kernel.store(parameters, vectors.STARTS_WORD, starts.to(INT64))
+            with kernel.loop(stop, start) as i:
+                buffer = kernel.load(seat, kernel.load(job, i) + Seat.BUFFERS)
+                kernel.store(parameters, i - start + vectors.TENSOR_WORDS, buffer)
+            kernel.call(function, address + 8 * Seat.PARAMETERS)
+        kernel.assign(table, table + 1)
+
+
+@dataclass(frozen=True)
+class Run:
+    """Takes a script, a tuple of NumPy arrays, scalars, a thread count and a frame."""
+
+    items_at: int = tuple.__basicsize__
+    data_at: int = object.__basicsize__  # where the C API's ``PyArray_DATA`` looks
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        script_address, arrays, scalars, threads, frame_address = map(argument, range(5))
+        frame, seats = kernel.at(frame_address), kernel.let(frame_address + FRAME_BYTES)
+        for field, value in zip(Frame, (script_address, scalars, seats)):
+            kernel.store(frame, field, value)
+        script, items = kernel.at(script_address), kernel.at(arrays + self.items_at)
+        work, pool_address, seat_bytes, _, count = kernel.words(script, len(Script))
+        pool, launch = kernel.at(pool_address), kernel.variable(word(len(Script)))
+        # A caller that finds the pool taken by another works alone.
+        has_pool = kernel.variable(threads > 1)
+        with kernel.when(has_pool):
+            kernel.assign(has_pool, kernel.atomic("swap_if", pool, 0, 1).equals(0))
+        with kernel.loop(count):
+            job_address, most = kernel.words(kernel.advance(script, launch), 2)
+            tasks, tensors = (
+                kernel.load(kernel.at(job_address), x) for x in (Job.TASKS, Job.TENSORS)
+            )
+            crew = kernel.let(select(has_pool, select(most < threads, most, threads), 1))
+            kernel.store(frame, Frame.JOB, job_address)
+            kernel.store(frame, Frame.CREW, crew)
+            with kernel.loop(tensors) as i:
+                position, offset = kernel.words(kernel.advance(script, launch + 2 + 2 * i), 2)
+                data = kernel.load(kernel.at(kernel.load(items, position) + self.data_at), 0)
+                kernel.store(frame, i + Frame.TENSORS, data + offset)
+            kernel.assign(launch, launch + 2 + 2 * tensors)
+            with kernel.loop(crew) as number:
+                seat = kernel.at(seats + number * seat_bytes)
+                kernel.store(seat, Seat.FRAME, frame_address)
+                kernel.store(seat, Seat.NUMBER, number)
+                kernel.store(seat, Seat.NEXT_TASK, tasks * number // crew)
+            with kernel.loop(crew, 1) as number:
+                _post(kernel, pool, number, work, seats + number * seat_bytes)
+            kernel.call(work, seats)
+            with kernel.loop(crew, 1) as number:
+                _dismiss(kernel, pool, number)
+        with kernel.when(has_pool):
+            kernel.atomic("swap", pool, 0)
+        return kernel.finished("run")
+
+
+def _post(kernel: HostBuilder, pool: Buffer, number: Value, work: Value, seat: Value) -> None:
+    mailbox = kernel.advance(pool, number * MAILBOX_WORDS)
+    kernel.store(mailbox, Mailbox.SEAT, seat)
+    kernel.store(mailbox, Mailbox.WORK, work)
+    with kernel.when(kernel.atomic("swap", mailbox, _POSTED).equals(_ASLEEP)):
+        kernel.call(kernel.load(pool, Pool.RELEASE), kernel.load(mailbox, Mailbox.LOCK))
+
+
+def _dismiss(kernel: HostBuilder, pool: Buffer, number: Value) -> None:
+    """Take back a job that a worker has not yet seen, or else wait for its last task."""
+    mailbox = kernel.advance(pool, number * MAILBOX_WORDS)
+    kernel.atomic("swap_if", mailbox, _POSTED, _IDLE)
+    with kernel.loop(word(_FOREVER)) as look:
+        kernel.leave_if(kernel.atomic("read", mailbox).differs(_RUNNING))
+        _wait(kernel, pool, look)
+
+
+def _wait(kernel: HostBuilder, pool: Buffer, look: Value) -> None:
+    kernel.intrinsic("pause")
+    with kernel.when(((look + 1) % _LOOKS).equals(0)):
+        kernel.call(kernel.load(pool, Pool.YIELD))
+
+
+@dataclass(frozen=True)
+class Serve:
+    """Takes a mailbox, and is the whole life of a worker. It never touches Python's state."""
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        mailbox = kernel.parameters(INT64)
+        pool = kernel.at(kernel.load(mailbox, Mailbox.POOL))
+        with kernel.loop(word(_FOREVER)):
+            with kernel.loop(word(_LOOKS * _ROUNDS_AWAKE)) as look:
+                kernel.leave_if(kernel.atomic("read", mailbox).equals(_POSTED))
+                _wait(kernel, pool, look)
+            with kernel.when(kernel.atomic("swap_if", mailbox, _IDLE, _ASLEEP).equals(_IDLE)):
+                kernel.call(kernel.load(pool, Pool.ACQUIRE), kernel.load(mailbox, Mailbox.LOCK), 1)
+            with kernel.when(kernel.atomic("swap_if", mailbox, _POSTED, _RUNNING).equals(_POSTED)):
+                kernel.call(kernel.load(mailbox, Mailbox.WORK), kernel.load(mailbox, Mailbox.SEAT))
+                kernel.atomic("swap", mailbox, _IDLE)
+        return kernel.finished("serve")

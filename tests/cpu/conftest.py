@@ -1,0 +1,40 @@
+import pytest
+
+import tensoralg as ta
+from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.generated import blocks, design
+
+
+@pytest.fixture(autouse=True)
+def needs_vector_unit():
+    if processor.FAMILY is None:
+        pytest.skip("this processor gets no generated kernels")
+
+
+@pytest.fixture
+def patched(monkeypatch):
+    """A monkeypatch whose plans are made afresh, and do not outlive it."""
+    ta.clear_caches()
+    yield monkeypatch
+    ta.clear_caches()
+
+
+@pytest.fixture
+def tiny_blocks(patched):
+    """Small arrays then have edge blocks, sums across blocks, split depths and several threads."""
+    shrink(patched.setattr)
+
+
+def shrink(set_attribute):
+    for name, value in {
+        "FIRST_CACHE_BYTES": 2**10,
+        "PANEL_BYTES": 2**13,
+        "_DEPTH_BYTES": 2**6,
+        "_CHUNK_BYTES": 2**5,
+        "_NEST_BYTES": 2**10,
+        "_MOST_ROWS": 20,
+        "_LEAST_SIDE": 8,
+    }.items():
+        set_attribute(blocks, name, value)
+    set_attribute(design, "_TASK_CYCLES", 100)
+    set_attribute(design, "_BRIEF_CYCLES", 0)
