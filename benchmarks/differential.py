@@ -32,6 +32,7 @@ from tensoralg.planning import programs  # noqa: E402
 FUNCTIONS = (*formulas.FUNCTIONS, "Tensor", "eig")
 WEIGHTS = {"einsum": 8, "contract": 6, "elementwise": 3, "reduce": 3, "permute": 2, "Tensor": 2}
 LARGEST = {"cpu": 2**19, "cuda": 2**21, "standin": 2**12}
+MOST_MISMATCHES = 30  # more than this have a common cause
 UNPLANNED = "(no new plan: a view, a tiny loop nest, eig or a repeat)"
 
 
@@ -183,7 +184,7 @@ def main():
 
     def wants_more():
         in_time = settings.seconds is None or time.monotonic() - started < settings.seconds
-        return in_time and functions.total() < settings.cases
+        return in_time and functions.total() < settings.cases and mismatches < MOST_MISMATCHES
 
     for seed, outcome in outcomes(settings, wants_more):
         functions[outcome.function] += outcome.cases

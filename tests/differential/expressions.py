@@ -40,7 +40,8 @@ def draw_expression(rng, count, largest, most_terms, reduces=True, style=None):
     With the style "pairs", each label is in exactly two tensors, as in tensordot.
     """
     family = rng.choice(["tiny"] * 3 + ["small"] * 2 + ["short", "square", "skinny", "long"])
-    size = rng.randint(8, 20) if family == "short" else rng.randint(family != "tiny", 3 + count)
+    least = {"tiny": 0, "small": 1, "skinny": 2}.get(family, min(count + 1, 3))
+    size = rng.randint(8, 20) if family == "short" else rng.randint(least, 3 + count)
     labels = rng.sample(string.ascii_letters, size)
     tensors = [[] for _ in range(count + 1)]
     for label in labels:
@@ -74,5 +75,9 @@ def _members(rng, count, reduces, style):
         return rng.sample(range(count + 1), 2)
     if not reduces:
         return [count, *rng.sample(range(count), rng.choice([count, rng.randint(1, count)]))]
+    if count > 1 and rng.random() < 0.2:
+        return rng.sample(range(count), 2)
     members = rng.sample(range(count + 1), min(rng.choice([1, 2, 2, 2, 2, 3, 9]), count + 1))
+    if count == 1 and rng.random() < 0.3:
+        return [0]
     return [0, count] if members == [count] else members

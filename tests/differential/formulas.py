@@ -189,7 +189,9 @@ def draw_case(rng, function, largest, engines):
             keywords["dtype"] = rng.choice(["float32", "float64"])
             if any(np.result_type(x).kind == "c" for x in dtypes):
                 del keywords["dtype"]
-    _draw_options(rng, keywords, engines, result, largest)
+    numbers = [x for x in dtypes if not isinstance(x, np.dtype)]
+    factors = [keywords.get("alpha"), *keywords.get("scales", ()), *numbers]
+    _draw_options(rng, keywords, engines, result, largest, factors)
 
     spellings = ["text", "text", "lists", *["inverse"] * (function == "permute")]
     if output and all(term.count(output[0]) < 2 for term in terms):
@@ -246,8 +248,9 @@ def _draw_operators(rng, function, dtypes, terms, keywords, may_be_complex):
                 dtypes[position] = _draw_factor(rng, factor_dtype)
 
 
-def _draw_options(rng, keywords, engines, result, largest):
-    if rng.random() < 0.35:
+def _draw_options(rng, keywords, engines, result, largest, factors):
+    # The GPU's libraries, if they are named, do not read an operand whose factor is 0.
+    if rng.random() < 0.35 and 0 not in factors:
         keywords["engine"] = rng.choice(engines)
     choices = {
         "threads": [1, 2, 3],

@@ -80,6 +80,14 @@ def test_out_is_not_read_when_beta_is_zero(xp):
     assert_same(out, 2 * a @ b)
 
 
+def test_a_factor_of_zero_keeps_nan(xp):
+    a = xp.ones((256, 256))
+    a[3, 5] = np.nan
+    got = host(ta.contract("ij,jk->ik", a, xp.ones((256, 256)), alpha=0))
+    assert np.isnan(got[3]).all()
+    assert not got[4:].any()
+
+
 def test_out_may_be_an_operand(xp):
     (a,) = draw((4, 4))
     x = xp.array(a)
@@ -170,6 +178,15 @@ def test_tensors_in_and_out(xp):
     assert_same(out.array, a.max(1))
 
 
+def test_pytorch_tensors():
+    torch = pytest.importorskip("torch")
+    (a,) = draw((10, 10), dtype="float32")
+    x = torch.from_numpy(a)
+    assert_same(ta.elementwise("ij,->ij", x, 0.5, op="max").numpy(), np.maximum(a, 0.5))
+    got = ta.contract("ij,jk,kl->il", x, x, x, semiring="max-product")
+    assert_same(got.numpy(), (a[:, :, None, None] * a[:, :, None] * a).max((1, 2)))
+
+
 class Quantity:
     def __array_function__(self, *arguments):
         raise AssertionError("there is no NumPy function to hand over")
@@ -195,6 +212,7 @@ A, C, N = np.ones((2, 2)), np.ones((2, 2), complex), np.ones((2, 2), "uint8")
         (lambda: ta.reduce("ij->i", A, out=[0, 0]), TypeError, "out must be an array"),
         (lambda: ta.reduce("ij->i", A, axis=0), TypeError, "unknown keyword 'axis'"),
         (lambda: ta.reduce("i->", ["a"]), TypeError, "operand 0 has dtype <U1"),
+        (lambda: ta.elementwise("ij,->ij", A, None), TypeError, "operand 1 has dtype object"),
         (lambda: ta.reduce("i->", Quantity()), TypeError, "operand 0 is a Quantity"),
         (lambda: ta.permute("ij->i", A), ValueError, "label 'j' of operand 0 is not in the"),
         (lambda: ta.permute("ij->ji", C, dtype=float), TypeError, "cannot hold"),

@@ -117,6 +117,7 @@ def test_a_whole_script(xp):
         lambda x: np.array(x.tolist()),
         lambda x: np.from_dlpack(x),
         lambda x: x.imag,
+        lambda x: np.linalg.multi_dot(np.stack([x @ x.T] * 3)),
         lambda x: pickle.loads(pickle.dumps(x)),
     ],
 )

@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.api.operands import has_own_dispatch
+from tensoralg import settings
+from tensoralg.api.operands import has_own_dispatch, is_device_array
 from tensoralg.api.primitives.factors import ABSENT, NUMBER_TYPES, Kind, Scales, read_number
 from tensoralg.api.primitives.requests import primitive_request
 from tensoralg.api.tensor.wrapper import Tensor, unwrap, wrap
@@ -38,6 +39,8 @@ def run(
         if type(alpha) not in NUMBER_TYPES or type(beta) not in NUMBER_TYPES:
             alpha, beta = read_number("alpha", alpha), read_number("beta", beta)
         kinds = ((type(alpha), alpha == 1), (type(beta), False) if beta else ABSENT)
+    if not alpha or 0 in scales[1]:
+        options = _reading_every_operand(options, operands)
     if type(unary) is list:
         unary = tuple(unary)
     try:
@@ -68,6 +71,13 @@ def run(
     return wrap(result) if any(isinstance(x, Tensor) for x in operands) else result
 
 
+def _reading_every_operand(options: dict[str, Any], operands: Sequence[Any]) -> dict[str, Any]:
+    """cuBLAS and cuTENSOR skip an operand whose factor is 0, and so would lose its NaNs."""
+    chosen = settings.current().updated(options)
+    on_gpu = chosen.device == "cuda" or any(map(is_device_array, operands))
+    return {**options, "engine": "generated"} if on_gpu and chosen.engine == "auto" else options
+
+
 def _plain(name: str, value: Any) -> Any:
     value = unwrap(value)
     if has_own_dispatch(value):
@@ -75,4 +85,7 @@ def _plain(name: str, value: Any) -> Any:
             f"{name} is a {type(value).__name__}, which has its own __array_function__; "
             "the primitives take plain arrays and Tensors"
         )
-    return value if hasattr(value, "dtype") else np.asarray(value)[()]
+    if hasattr(value, "dtype"):
+        return value
+    array = np.asarray(value)
+    return array if array.dtype.hasobject else array[()]  # a scalar goes with any device

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tensoralg.api.operands import is_tensor
 from tensoralg.api.primitives.factors import ABSENT, NUMBER_TYPES, Scales
 from tensoralg.api.primitives.requests import read_unary
 from tensoralg.api.tensor.wrapper import Tensor
@@ -50,7 +51,7 @@ def _one_beside(array: Any) -> Any:
     cupy = sys.modules.get("cupy")
     if cupy is not None and isinstance(array, cupy.ndarray):
         return _one(array.dtype, array.data.device_id)
-    return np.True_
+    return array.real.new_ones(()) if is_tensor(array) else np.True_
 
 
 @memoize(256)

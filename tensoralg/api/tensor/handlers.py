@@ -125,7 +125,7 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
         return NotImplemented
     described = [item for x in arrays for item in (type(x), x.shape, x.dtype)]
     call = _product_call(translations.chain, *described)
-    return NotImplemented if call is None else call.run(arrays, out)
+    return NotImplemented if call is None else call.run(tuple(arrays), out)
 
 
 @memoize(1024)

@@ -1,11 +1,12 @@
 """``Tensor``: an array that sends NumPy's contractions and reductions to tensoralg."""
 
 import operator
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
+from tensoralg.api.dispatch import Recipe, dispatch
 from tensoralg.api.operands import has_own_dispatch
 from tensoralg.api.tensor.handlers import HANDLERS, is_plain, matmul
 
@@ -147,6 +148,12 @@ def wrap(value: Any) -> Any:
     if type(value) is list and value and hasattr(value[0], "ndim"):
         return list(map(wrap, value))
     return value
+
+
+def dispatch_unwrapped(recipe: Recipe, operands: Sequence[Any], out: Any, *rest: Any) -> Any:
+    """`dispatch` for a call with Tensors in it."""
+    result = dispatch(recipe, [unwrap(operand) for operand in operands], unwrap(out), *rest)
+    return wrap(result) if out is None or result is NotImplemented else out
 
 
 def _product(left: Any, right: Any) -> Any:
