@@ -11,27 +11,42 @@ from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning.steps import Modes
 
 
-def T(name, default):
+def T(name: str, default: int) -> int:
     return int(os.environ.get(name, default))
 
 
-FIRST_CACHE_BYTES = T("L1", 2**15)
-PANEL_BYTES = T("PANEL", 2**19)  # what a product keeps in the second cache
-_DEPTH_BYTES = T("DEPTH", 2**11)  # of one row of a product's block
-_CHUNK_BYTES = T("CHUNK", 256)  # the least that is read in one place, where the layout allows
-_NEST_BYTES = T("NEST", 2**17)
-_MOST_ROWS = T("ROWS", 2048)  # which bounds the tables
-_LEAST_SIDE = 256  # of a product's block, if it is cut only to spread the load evenly
+# What a product keeps in the second cache. ``benchmarks/cpu_kernels.py`` tries others.
+PANEL_BYTES = T("PANEL", 2**19)
 
 
 @dataclass(frozen=True)
 class Demands:
-    """What a block depends on beside the tensors."""
+    """What a block depends on beside the tensors. All sizes shrink with the panel's."""
 
     lanes: int
     itemsize: int  # of the compute type
     cores: int
     tasks: int  # as many as are worth having
+    panel_bytes: int
+
+    @property
+    def first_cache_bytes(self) -> int:
+        return self.panel_bytes // T("L1", 16)
+
+    @property
+    def chunk_bytes(self) -> int:
+        """The least that is read in one place, where the layout allows."""
+        return max(self.panel_bytes // T("CHUNK", 2048), 32)
+
+    @property
+    def depth(self) -> int:
+        """That of a large product's block."""
+        return max(self.panel_bytes // T("DEPTH", 256) // min(self.itemsize, 8), 8)
+
+    @property
+    def most_rows(self) -> int:
+        """This bounds the tables."""
+        return max(self.panel_bytes // T("ROWS", 256), 24)
 
 
 class Block(dict[int, int]):
@@ -78,13 +93,16 @@ def _even_part(extent: int, room: int, granule: int) -> int:
 
 def _large(views: Iterable[View], extents: Extents) -> list[View]:
     ranked = sorted(views, key=lambda view: -view.nbytes(extents))
-    return [x for x in ranked if x is ranked[0] or x.nbytes(extents) > FIRST_CACHE_BYTES]
+    return [x for x in ranked if x is ranked[0] or x.nbytes(extents) > 2**15]
 
 
 def nest_block(views: Sequence[View], extents: Extents, run: Modes, demands: Demands) -> Block:
     block, large, output = Block(extents), _large(views, extents), views[-1]
     modes = modes_of([*large, *views], extents)
-    room = min(_NEST_BYTES // demands.itemsize, ceil_div(size(modes, extents), demands.tasks))
+    room = min(
+        demands.panel_bytes // T("NEST", 4) // demands.itemsize,
+        ceil_div(size(modes, extents), demands.tasks),
+    )
     block.grow(run, 4 * demands.lanes, demands.lanes)
     nbytes = 64
     while nbytes <= 2**13:
@@ -113,9 +131,9 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
             view,
             64
             if view.size(extents) * 8 < large[0].size(extents)
-            else _CHUNK_BYTES // 2
+            else demands.chunk_bytes // 2
             if is_square
-            else _CHUNK_BYTES,
+            else demands.chunk_bytes,
             width,
         )
     if is_square:
@@ -123,25 +141,25 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     cell = itemsize * size(batch, block)
 
     row_count, column_count = size(rows, extents), size(columns, extents)
-    deep = max(
-        _DEPTH_BYTES // min(itemsize, 8), PANEL_BYTES // 4 // cell // max(row_count, column_count)
-    )
-    block.grow(depth, min(deep, 1024) if not is_square else 256)
+    deep = max(demands.depth, demands.panel_bytes // 4 // cell // max(row_count, column_count))
+    block.grow(depth, min(deep, 4 * demands.depth) if not is_square else demands.depth)
     cell *= size(depth, block)
     wide = min(
-        column_count, max(PANEL_BYTES // cell, 4 if is_square else 4 * width), 2 * _MOST_ROWS
+        column_count,
+        max(demands.panel_bytes // cell, 4 if is_square else 4 * width),
+        2 * demands.most_rows,
     )
     tall = min(
         row_count,
-        _MOST_ROWS,
-        max(4 * PANEL_BYTES // cell // min(4, ceil_div(demands.cores, 8)), 12),
+        demands.most_rows,
+        max(4 * demands.panel_bytes // cell // min(4, ceil_div(demands.cores, 8)), 12),
     )
     if (
         not output.follows(lanes.run, extents)
         or not output.is_bare(output.dtype)
         or output.dtype.itemsize != itemsize
     ):
-        room = max(PANEL_BYTES // 2 // itemsize // size(batch, block), 256)
+        room = max(demands.panel_bytes // 2 // itemsize // size(batch, block), 256)
         while tall * wide > room:
             tall, wide = (ceil_div(tall, 2), wide) if tall > wide else (tall, ceil_div(wide, 2))
 
@@ -151,7 +169,9 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     ) < demands.tasks:
         is_balanced = tasks % demands.cores == 0 or tasks > 4 * demands.cores
         may_split_depth = sweeps * tasks >= 4 * demands.cores
-        if max(tall, wide) < (2 * _LEAST_SIDE if is_balanced or may_split_depth else 2 * width):
+        if max(tall, wide) < (
+            demands.most_rows // 4 if is_balanced or may_split_depth else 2 * width
+        ):
             break
         if tall > wide:
             tall = ceil_div(
@@ -165,7 +185,7 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     block.grow(columns, wide, 1 if is_square else 4 * width)
     block.grow(rows, tall, 24)
     is_staged = any(x.moves_along(lanes.run) and not x.follows(lanes.run, extents) for x in views)
-    room = (FIRST_CACHE_BYTES if is_staged else PANEL_BYTES // 2) // sum(
+    room = (demands.first_cache_bytes if is_staged else demands.panel_bytes // 2) // sum(
         [x.nbytes(block) for x in views]
     )
     room = min(room, block.count([*batch, *rows, *columns]) // demands.tasks)
@@ -179,7 +199,7 @@ def chain_block(
     """Cut `modes` in turn until all that differs between blocks takes `nbytes`, if that can be."""
     least, block = Block(extents), Block(extents)
     for view in _large([x for x in views if not x.is_temporary], extents):
-        least.grow_chunk(view, _CHUNK_BYTES, demands.lanes)
+        least.grow_chunk(view, demands.chunk_bytes, demands.lanes)
     block.update(extents)
     nbytes = min(nbytes, sum([view.nbytes(extents) for view in views]) // demands.tasks)
     for mode in modes:
@@ -188,10 +208,13 @@ def chain_block(
         floor = (
             demands.lanes
             if extents[mode] >= 64 * demands.lanes
-            and varying < extents[mode] * PANEL_BYTES // demands.lanes
+            and varying < extents[mode] * demands.panel_bytes // demands.lanes
             else 1
         )
         block[mode] = max(least[mode], _even_part(extents[mode], max(room, floor), demands.lanes))
-        if room >= block[mode] * 0.75 or sum([view.nbytes(block) for view in views]) <= PANEL_BYTES:
+        if (
+            room >= block[mode] * 0.75
+            or sum([view.nbytes(block) for view in views]) <= demands.panel_bytes
+        ):
             break
-    return block if sum([view.nbytes(block) for view in views]) <= 3 * PANEL_BYTES else None
+    return block if sum([view.nbytes(block) for view in views]) <= 3 * demands.panel_bytes else None
