@@ -27,7 +27,7 @@ from tensoralg.planning.subscripts import parse
 from tensoralg.settings import Options
 
 STEPS_OF_EACH = 4
-CANDIDATES_OF_EACH_KIND = 4
+CANDIDATES_OF_EACH_KIND = 7
 
 
 def candidate_programs(case):
@@ -49,17 +49,27 @@ def candidate_programs(case):
     for stage in sorted(stages.values(), key=lambda stage: -stage.task.seconds)[:STEPS_OF_EACH]:
         kinds, step = {}, stage.step
         for task in sorted(router.tasks(step, "auto"), key=lambda task: task.seconds):
-            words = [x for x in ("cuBLAS", "tiled", "cuTENSOR", "fused") if x in task.describe()]
+            words = [
+                x
+                for x in ("cuBLAS", "warpgroup", "tiled", "cuTENSOR", "fused")
+                if x in task.describe()
+            ]
             if task.seconds < 3 * stage.task.seconds and "(" not in task.describe():
-                kinds.setdefault(tuple(words[:1]), []).append(task)
-        tasks = [task for kind in kinds.values() for task in kind[:CANDIDATES_OF_EACH_KIND]]
+                kinds.setdefault(tuple(words[:1]), {}).setdefault(
+                    task.describe() + f"{task.seconds:.3g}", task
+                )
+        tasks = [
+            task
+            for kind in kinds.values()
+            for task in list(kind.values())[:CANDIDATES_OF_EACH_KIND]
+        ]
         sources = tuple(range(len(step.inputs)))
         programs = [
             assemble(problem, (), Stage(step, x, sources, 0), lambda s: s.task) for x in tasks
         ]
         for each in (each for program in programs for each in program.instructions):
             if isinstance(each.route, Generated):
-                compiler.machine_code(each.route.call().spec, "sm_90")
+                compiler.machine_code(each.route.call().spec, Hardware().architecture)
         found.append((step, programs))
     return case.name, found
 
@@ -82,7 +92,7 @@ def measure(step, programs):
     addresses[-1:-1] = [0] * (programs[0].operand_count - len(step.inputs))
     for program in programs:
         try:
-            loaded = LoadedProgram(program, Target(0, "sm_90", None))
+            loaded = LoadedProgram(program, Target(0, Hardware().architecture, None))
         except RouteError as error:
             print("   refused:", error)
             continue
@@ -134,8 +144,8 @@ def main():
                         for each, seconds in zip(instructions, times)
                     ]
                     print(f"  {sum(times) * 1e6:8.1f} us  error {error:.0e}  {' + '.join(parts)}")
-    if given.save:
-        given.save.write_bytes(pickle.dumps(records))
+            if given.save:
+                given.save.write_bytes(pickle.dumps(records))
 
 
 if __name__ == "__main__":

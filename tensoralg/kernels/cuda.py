@@ -1,11 +1,12 @@
 """Prints a loop description as CUDA C++ that needs no header."""
 
 import math
+import re
 import struct
 from collections.abc import Iterator, Sequence
 
 from tensoralg.kernels import ir
-from tensoralg.kernels.cuda_helpers import HELPERS
+from tensoralg.kernels.cuda_helpers import HELPERS, warpgroup_helper
 from tensoralg.kernels.values import COMPARISONS, FLOAT16, Type, Value
 
 ENTRY = "tensoralg_kernel"
@@ -35,6 +36,8 @@ _ORIGINS = {"global": "", "shared": "shared_memory + ", "parameter": "parameters
 def source(kernel: ir.Kernel) -> str:
     body = "\n".join(_block(kernel.body, "  "))
     helpers = [text for name, text in HELPERS.items() if name in body]
+    if sizes := re.search(r"multiply_warpgroup<(\d+), (\d+)>", body):
+        helpers.append(warpgroup_helper(*map(int, sizes.groups())))
     bounds = f"__launch_bounds__({kernel.threads}, {kernel.resident_blocks})"
     return "\n".join(
         [
@@ -79,6 +82,8 @@ def _simple(statement: ir.Statement) -> str:
             return f"{_text(target)} = {_text(value)}"
         case ir.Point(target, base, offset):
             pointer = "const " * (target.space == "parameter") + f"{_type(target.type)}*"
+            if base is not None and target.space == "global":
+                return f"{pointer} {target.name} = settled({base.name} + {_term(offset)})"
             if base is not None:
                 return f"{pointer} {target.name} = {base.name} + {_term(offset)}"
             return f"{pointer} {target.name} = ({pointer})({_ORIGINS[target.space]}{_term(offset)})"
@@ -120,7 +125,14 @@ def _term(value: Value) -> str:
 def _text(value: Value) -> str:
     operation, arguments = value.operation, value.arguments
     if operation in _SYMBOLS:
-        text = f"{_term(arguments[0])} {_SYMBOLS[operation]} {_term(arguments[1])}"
+        left = _term(arguments[0])
+        if (
+            operation in ("div", "rem")
+            and not value.type.is_float
+            and (arguments[1].known or 1).bit_count() > 1
+        ):
+            left = f"opaque({_text(arguments[0])})"
+        text = f"{left} {_SYMBOLS[operation]} {_term(arguments[1])}"
         is_promoted = value.type.bits < 32 and operation not in COMPARISONS
         return f"({_type(value.type)})({text})" if is_promoted else text
     match operation:

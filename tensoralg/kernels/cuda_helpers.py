@@ -10,6 +10,21 @@ template <class To, class From> __device__ inline To bits_as(From value) {
   return both.to;
 }
 """,
+    "opaque(": """
+// NVRTC 13.0 miscompiles some addresses made from a loop counter's remainder. This hides the counter.
+__device__ inline unsigned opaque(unsigned value) {
+  asm("" : "+r"(value));
+  return value;
+}
+""",
+    "settled(": """
+// Keeps a pointer in registers. The compiler would work it out again for each access.
+template <class T> __device__ inline T* settled(T* pointer) {
+  asm("" : "+l"(pointer));
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+""",
     "half_to_float(": """
 __device__ inline float half_to_float(unsigned short half) {
   float value;
@@ -27,12 +42,21 @@ __device__ inline unsigned short float_to_half(float value) {
     "round_to_tf32(": """
 __device__ inline float round_to_tf32(float value) {
   const float largest = __uint_as_float(0x7f7fe000u);
-  const float finite = fminf(fmaxf(value, -largest), largest);
+  float finite = fminf(fmaxf(value, -largest), largest);
+#if __CUDA_ARCH__ >= 860
+  asm("min.xorsign.abs.f32 %0, %1, %2;" : "=f"(finite) : "f"(value), "f"(largest));
+#endif
   return __uint_as_float((__float_as_uint(finite) + 0x1000u) & 0xffffe000u);
 }
 """,
     "barrier(": """
 __device__ inline void barrier() { __syncthreads(); }
+""",
+    "staggered_wait(": """
+__device__ inline void staggered_wait() { asm volatile("barrier.sync 1;" ::: "memory"); }
+""",
+    "publish_tiles(": """
+__device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 """,
     "exchange(": """
 template <class T> __device__ inline void exchange(T& value, int distance) {
@@ -90,3 +114,41 @@ __device__ inline void multiply_tiles(double& c0, double& c1, double& c2, double
 }
 """,
 }
+
+
+def warpgroup_helper(columns: int, steps: int) -> str:
+    """`multiply_warpgroup` for one size. It is one statement, so nothing comes between its parts."""
+    sums = [f"sum{number}" for number in range(columns // 2)]
+    factors = [f"{name}{number}" for name in ("high", "low") for number in range(4 * steps)]
+    tile = len(sums) + len(factors)
+    registers = ", ".join(f"%{number}" for number in range(len(sums)))
+    lines = ["{ .reg .b64 tile;", "wgmma.fence.sync.aligned;"]
+    # The small products go first, while the sums are small enough to keep their last bits.
+    for left, right in ((1, 0), (0, 1), (0, 0)):
+        for step in range(steps):
+            first = len(sums) + 4 * (left * steps + step)
+            fragment = ", ".join(f"%{first + number}" for number in range(4))
+            keep = int(len(lines) > 2)
+            lines += [
+                f"add.u64 tile, %{tile}, {2 * columns * (right * steps + step)};",
+                f"wgmma.mma_async.sync.aligned.m64n{columns}k8.f32.tf32.tf32"
+                f" {{{registers}}}, {{{fragment}}}, tile, {keep}, 1, 1;",
+            ]
+    lines += ["wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0; }"]
+    parameters = [f"float& {name}" for name in sums] + [f"float {name}" for name in factors]
+    outputs = ", ".join(f'"=&f"({name})' for name in sums)
+    inputs = ", ".join(f'"r"(__float_as_uint({name}))' for name in factors)
+    body = "\n".join(f'      "{line}\\n"' for line in lines)
+    return f"""
+template <int columns, int steps>
+__device__ __forceinline__ void multiply_warpgroup({", ".join(parameters)}, const float* right) {{
+  // In units of 16 bytes: the address, the step to the next 4 levels, and that to the next 8 columns.
+  const unsigned long long descriptor =
+      (__cvta_generic_to_shared(right) & 0x3ffff) >> 4 | {columns}ull << 16 | 8ull << 32;
+  asm volatile(
+{body}
+      : {outputs}
+      : {inputs}, "l"(descriptor)
+      : "memory");
+}}
+"""

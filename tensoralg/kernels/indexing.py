@@ -26,7 +26,8 @@ def digits(kernel: Builder, index: Value, extents: Sequence[int]) -> list[Value]
 def offset(indices: Iterable[Value], strides: Iterable[int], of_type: Type = INT32) -> Value:
     total = constant(0, of_type)
     for index, stride in zip(indices, strides):
-        total = total + index.to(of_type) * stride
+        moving, fixed = index.plus_constant()
+        total = total + moving.to(of_type) * stride + fixed * stride
     return total
 
 

@@ -74,7 +74,7 @@ class Elements:
     def read(self, offset: Operand, lanes: int = 1, valid: Value | None = None) -> Number:
         """Consecutive numbers as the lanes of one vector."""
         count = parts(self.dtype)
-        stored = self.kernel.load(self.buffer, offset * count, lanes * count, valid)
+        stored = self.kernel.load(self.buffer, _scaled(offset, count), lanes * count, valid)
         if count == 1:
             return (self._widen(stored),)
         return tuple(shuffle(stored, stored, range(part, 2 * lanes, 2)) for part in (0, 1))
@@ -113,6 +113,14 @@ class Elements:
         bits = self.kernel.let(part.bits_as(UINT32), "bits")
         nearest_even = (bits + 0x7FFF + ((bits >> 16) & 1)) >> 16
         return select(part.differs(part), 0x7FC0, nearest_even).to(UINT16)
+
+
+def _scaled(offset: Operand, parts: int) -> Operand:
+    """Keeps a constant last, where compilers make it part of the instruction."""
+    if not isinstance(offset, Value):
+        return offset * parts
+    moving, fixed = offset.plus_constant()
+    return moving * parts + fixed * parts
 
 
 def convert(value: Number, dtype: np.dtype) -> Number:

@@ -63,6 +63,14 @@ class Value:
         """The number, if this is a constant, or else None."""
         return self.arguments[0] if self.operation == "constant" else None
 
+    def plus_constant(self) -> tuple["Value", int]:
+        """An integer as a value and a number that add up to it."""
+        if self.known is not None:
+            return constant(0, self.type), self.known
+        if self.operation == "add" and self.arguments[1].known is not None:
+            return self.arguments[0], self.arguments[1].known
+        return self, 0
+
     def __bool__(self) -> bool:
         raise TypeError("a kernel's value is not known while the kernel is being built")
 
@@ -226,6 +234,10 @@ def _binary(operation: str, first: Operand, second: Operand) -> Value:
     if not of_type.is_float:
         if left.known is not None and right.known is not None and operation in _FOLDS:
             return constant(_FOLDS[operation](left.known, right.known), result_type)
+        if operation == "add" and (left.plus_constant()[1] or right.plus_constant()[1]):
+            (a, first_shift), (b, second_shift) = left.plus_constant(), right.plus_constant()
+            if right.known is None or (first_shift and right.known):
+                return (a + b) + (first_shift + second_shift)  # so that it can be an immediate
         simpler = _without_identity(operation, left, right)
         if simpler is not None:
             return simpler

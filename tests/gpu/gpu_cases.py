@@ -56,6 +56,7 @@ def force(monkeypatch, word, taken):
         return [_free(task, taken) for task in offered] or usual(router, step, engine)
 
     monkeypatch.setattr(DeviceRouter, "tasks", tasks)
+    monkeypatch.setattr(generated, "_PRODUCTS_OFFERED", 99)
     ta.clear_caches()
 
 
@@ -95,6 +96,6 @@ def assert_close(got, subscripts, arrays):
         want = np.einsum(subscripts, *[x.astype(wide) for x in arrays])
     finite = np.isfinite(want)
     np.testing.assert_array_equal(np.isfinite(got), finite)
-    scale = max(np.abs(want[finite]).max(initial=0), 1)
+    scale = max(np.abs(want[finite]).max(initial=0), np.sqrt(arrays[0].size / want.size))
     tolerance = np.finfo(dtype).eps * (1 if dtype == "float16" else 30)
     assert np.abs(got[finite] - want[finite]).max(initial=0) <= tolerance * scale

@@ -9,6 +9,13 @@ import tensoralg as ta
 DTYPES = ["float64", "float32", "complex64", "int32", "complex128", "float16", "int8", "bool"]
 ROUTES = {
     "tiled": PRODUCTS,
+    "warpgroup": [
+        ("ik,kj->ij", dict(i=150, j=137, k=270)),
+        ("ki,jk->ji", dict(i=140, j=56, k=128)),
+        ("fbea,cedf->dcba", dict(a=12, b=11, c=7, d=9, e=6, f=20)),
+        ("p,xpi,xpj->ij", dict(p=300, x=3, i=60, j=44)),
+        ("bik,bjk,bij->bij", dict(b=2, i=70, j=41, k=43)),
+    ],
     "fused": BATCHES + UNARY[:3],
     "loop nest": PRODUCTS[:3] + BATCHES[:3] + UNARY,
     "chain": [
@@ -28,6 +35,8 @@ CASES = [
 
 def dtypes_for(word, number, count):
     """A few for each case, and all over the cases of a route."""
+    if word == "warpgroup":
+        return ["float32", "complex64"]
     usable = [x for x in DTYPES if not word.startswith("cu") or np.dtype(x).kind in "fc"]
     return [usable[(number * count + n) % len(usable)] for n in range(count)]
 

@@ -18,7 +18,8 @@ EXPORTS = """Algo JitMode Operator PlanAttribute Status WorksizePreference Compu
     create_elementwise_binary elementwise_binary_execute create_elementwise_trinary
     elementwise_trinary_execute destroy_operation_descriptor create_plan_preference
     destroy_plan_preference estimate_workspace_size create_plan destroy_plan plan_get_attribute
-    get_plan_attribute_dtype OperationDescriptorAttribute operation_descriptor_get_attribute"""
+    get_plan_attribute_dtype OperationDescriptorAttribute operation_descriptor_get_attribute
+    handle_resize_plan_cache"""
 
 OperationDescriptorAttribute = enumeration("OperationDescriptorAttribute", "SCALAR_TYPE=1")
 Algo = enumeration("Algo", "DEFAULT_PATIENT=-6 GETT=-4 TGETT=-3 TTGT=-2 DEFAULT=-1")
@@ -91,6 +92,10 @@ def get_version():
 
 def create():
     return register("cutensor handle", current.device)
+
+
+def handle_resize_plan_cache(handle, num_entries):
+    find("cutensor handle", handle)
 
 
 def destroy(handle):

@@ -145,6 +145,36 @@ class _Machine:
         self.require_together(where, self.shape[1], "a barrier")
         self.shared.barrier(self.everyone(where)[:, 0])
 
+    def staggered_wait(self, where):
+        """All threads are in step here, so this stands for a barrier of the whole block."""
+        self.require_together(where, 32, "a barrier")
+        self.shared.barrier(self.everyone(where).any(axis=1))
+
+    def publish_tiles(self, where):
+        """Stores are visible at once here."""
+
+    def multiply_warpgroup(self, where, columns, steps, *registers):
+        self.require_together(where, 128, "a warpgroup product")
+        sums, factors, tile = registers[: columns // 2], registers[columns // 2 : -1], registers[-1]
+        lane = self.names["thread"].astype(np.int64) % 32
+        base = self.names[tile.name]
+
+        def right(piece, level, column):
+            at = ((piece * 2 * steps + level // 4) * columns + column) * 4 + level % 4
+            pointer = spaces.Pointer(tile.name, base.address + 4 * at, base.origin)
+            return self.shared.load(pointer, np.dtype("float32"), 1, where)[0]
+
+        for first in range(0, columns, 8):
+            totals = [np.zeros(self.shape, np.float32)] * 4
+            for left, piece in ((1, 0), (0, 1), (0, 0)):
+                for step in range(steps):
+                    a = [self.value(x) for x in factors[4 * (left * steps + step) :][:4]]
+                    levels = (8 * step + lane % 4 + half for half in (0, 4))
+                    b = [right(piece, level, first + lane // 4) for level in levels]
+                    totals = self.tile_product([*totals, *a, *b])
+            for variable, total in zip(sums[first // 2 :], totals):
+                self.assign(variable, total, where)
+
     def exchange(self, where, variable, distance):
         self.require_together(where, 32, "an exchange")
         partner = np.arange(self.shape[1]) ^ (self.value(distance) & 31)
@@ -176,16 +206,19 @@ class _Machine:
 
     def multiply_tiles(self, where, *registers):
         self.require_together(where, 32, "a tile product")
-        held = [np.broadcast_to(self.value(x), self.shape).reshape(-1, 8, 4) for x in registers]
+        for variable, total in zip(registers, self.tile_product(map(self.value, registers))):
+            self.assign(variable, total, where)
+
+    def tile_product(self, values):
+        held = [np.broadcast_to(value, self.shape).reshape(-1, 8, 4) for value in values]
         is_single = held[0].dtype == np.float32
         factors = [truncate_to_tf32(x).astype(float) if is_single else x for x in held[4:]]
         a0, a1, a2, a3, b0, b1 = factors
         right = np.concatenate([b0, b1], axis=2).transpose(0, 2, 1)
         upper, lower = (np.concatenate(half, axis=2) @ right for half in ([a0, a2], [a1, a3]))
         products = [half[..., column::2] for half in (upper, lower) for column in (0, 1)]
-        for variable, total, product in zip(registers, held, products):
-            result = _round_towards_zero(total + product) if is_single else total + product
-            self.assign(variable, result.reshape(self.shape), where)
+        sums = [(total + product).reshape(self.shape) for total, product in zip(held, products)]
+        return list(map(_round_towards_zero, sums)) if is_single else sums
 
 
 def _round_towards_zero(exact):

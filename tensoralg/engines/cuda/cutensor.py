@@ -63,7 +63,7 @@ def tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
         and (len(step.inputs) > 1 or formula.reduce not in OPERATORS)
     ):
         return
-    inner = _acceptable(step)
+    inner = step if _is_cast(step) else _acceptable(step)
     if len(inner.simplified.extents) > _MOST_MODES:
         return
     if step.kind == "permute" and inner != step:
@@ -78,6 +78,17 @@ def tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
         yield router.staged(
             step, inner, Cutensor(inner, algorithm, options.workspace, fast, seconds)
         )
+
+
+def _is_cast(step: Step) -> bool:
+    """A permutation may also widen or narrow by one size."""
+    if step.kind != "permute" or not step.is_plain or min(step.output.strides, default=1) < 0:
+        return False
+    narrow, wide = sorted((x.dtype for x in step.tensors), key=lambda dtype: dtype.itemsize)
+    pair = narrow.char + wide.char
+    return (
+        pair in ("ef", "fd", "FD") and step.formula.dtype == wide and _takes(step, step.inputs[0])
+    )
 
 
 def _acceptable(step: Step) -> Step:

@@ -40,7 +40,7 @@ def prepare(route: Cutensor, target: Target) -> Prepared:
         ]
     except cutensor.cuTENSORError as error:
         raise RouteError("cutensor", f"cuTENSOR refuses a step: {error}", expected=True) from error
-    launches = [_launch(plan, step.formula.dtype, *details) for plan, *details in calls]
+    launches = [_launch(plan, *details) for plan, *details in calls]
     if len(launches) == 1:
         return Prepared(launches[0], calls[0][0].workspace_bytes)
 
@@ -79,12 +79,11 @@ def _operations(step: Step, fast: bool) -> Iterator[tuple[Any, ...]]:
 
 def _launch(
     plan: "_Plan",
-    dtype: np.dtype,
     first: int,
     fixed: Sequence[int],
     positions: Sequence[int | None],
 ) -> Launch:
-    place_scalars = routes.scalar_addresses(dtype, fixed, positions)
+    place_scalars = routes.scalar_addresses(plan.scalar_dtype, fixed, positions)
     kind, handle, nbytes = plan.kind, plan.handle.pointer, plan.workspace_bytes
 
     def launch(
@@ -113,6 +112,8 @@ class _Handle:
             if version < OLDEST_VERSION:
                 raise RuntimeError(f"version {version} is older than {OLDEST_VERSION}")
             self.pointer = cutensor.create()
+            # Its own cache of plans would answer a request for less workspace with the old plan.
+            cutensor.handle_resize_plan_cache(self.pointer, 0)
         except (RuntimeError, cutensor.cuTENSORError) as error:
             raise RouteError(
                 "cutensor", f"cuTENSOR cannot be started ({error}); see `tensoralg info`"
@@ -138,6 +139,12 @@ class _Plan:
         self.handle, self.kind = handle, operation.kind
         with _planning, contextlib.ExitStack() as cleanup:
             descriptor = _describe(handle.pointer, operation, cleanup)
+            code = np.zeros(1, np.int32)
+            wanted = cutensor.OperationDescriptorAttribute.SCALAR_TYPE
+            cutensor.operation_descriptor_get_attribute(
+                handle.pointer, descriptor, wanted, code.ctypes.data, 4
+            )
+            self.scalar_dtype = routes.dtype_of(int(code[0]))
             if isinstance(algorithm, str):
                 name = "DEFAULT_PATIENT" if algorithm == "patient" else algorithm.upper()
                 algorithm = cutensor.Algo[name]
@@ -146,14 +153,21 @@ class _Plan:
             )
             cleanup.callback(cutensor.destroy_plan_preference, preference)
             nbytes = self._workspace_limit(descriptor, preference, *limit)
-            self.pointer = cutensor.create_plan(handle.pointer, descriptor, preference, nbytes)
+            try:
+                self.pointer = cutensor.create_plan(handle.pointer, descriptor, preference, nbytes)
+            except cutensor.cuTENSORError:  # the limit may be below what any algorithm needs
+                nbytes = self._workspace_limit(descriptor, preference, "min", None)
+                self.pointer = cutensor.create_plan(handle.pointer, descriptor, preference, nbytes)
             free_with(self, cutensor.destroy_plan, self.pointer, handle)
         required = np.zeros(1, np.uint64)
         attribute = cutensor.PlanAttribute.REQUIRED_WORKSPACE
         cutensor.plan_get_attribute(
             handle.pointer, self.pointer, attribute, required.ctypes.data, 8
         )
-        self.workspace_bytes = int(required[0])
+        # A reduction names the workspace that it would like, and runs in whatever it gets.
+        self.workspace_bytes = (
+            min(int(required[0]), nbytes) if self.kind == "reduce" else int(required[0])
+        )
 
     def _workspace_limit(
         self, descriptor: int, preference: int, wanted: str | int, most: int | None
@@ -167,9 +181,7 @@ class _Plan:
         if self.kind not in ("contract", "reduce"):
             return 0
         nbytes = estimate(wanted) if isinstance(wanted, str) else wanted
-        if most is not None:
-            nbytes = min(nbytes, most)
-        return nbytes if self.kind == "reduce" else max(nbytes, estimate("min"))
+        return nbytes if most is None else min(nbytes, most)
 
 
 @memoize(1024)

@@ -1,7 +1,6 @@
 """Runs a problem on GPU arrays: allocate, then launch on the caller's stream, with no wait."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import cupy
@@ -9,10 +8,8 @@ import cupy
 from tensoralg.arrays.protocols import Array, DeviceLibrary
 from tensoralg.caching import BoundedCache
 from tensoralg.engines.cuda.devices import current_hardware
-from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.variants import Variant, with_alignments
-from tensoralg.planning.problems import Problem
-from tensoralg.planning.programs import Program, make_program
+from tensoralg.planning.programs import Program
 from tensoralg.planning.steps import FULL_ALIGNMENT
 
 _VARIANTS_KEPT = 32
@@ -20,26 +17,12 @@ _VECTOR_ALIGNMENT = 16
 
 
 class DeviceExecutor:
-    def __init__(
-        self, problem: Problem, library: DeviceLibrary, program: Program | None = None
-    ) -> None:
-        """`program` may be the problem's program for the current device, if that is made already."""
-        self._problem, self._library, self._hardware = problem, library, current_hardware()
-        self._address, self._device_of, self._stream = (
-            library.address,
-            library.device,
-            library.stream,
-        )
-        self._current_device = cupy.cuda.runtime.getDevice
+    def __init__(self, program: Program, library: DeviceLibrary) -> None:
+        """`program` is for the current device. Other devices and alignments are planned on use."""
+        self._program, self._library, self._hardware = program, library, current_hardware()
+        self._address, self._device_of = library.address, library.device
+        self._stream, self._current_device = library.stream, cupy.cuda.runtime.getDevice
         self._variants: BoundedCache[Variant] = BoundedCache(_VARIANTS_KEPT)
-        if program is not None:
-            self.program = program
-
-    @cached_property
-    def program(self) -> Program:
-        return make_program(
-            self._problem, DeviceRouter(self._problem.request.options, self._hardware)
-        )
 
     def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
         device, addresses, bits = self._current_device(), [], 0
@@ -66,10 +49,11 @@ class DeviceExecutor:
         return out
 
     def _variant(self, device: int, addresses: Sequence[int]) -> Variant:
-        alignments = list(map(_alignment, addresses))
-        if min(alignments) == FULL_ALIGNMENT and current_hardware() == self._hardware:
-            return Variant(self._problem, self._library, device, self.program)
-        return Variant(with_alignments(self._problem, alignments), self._library, device, None)
+        problem = with_alignments(self._program.problem, list(map(_alignment, addresses)))
+        is_planned = (
+            problem.step == self._program.problem.step and current_hardware() == self._hardware
+        )
+        return Variant(problem, self._library, device, self._program if is_planned else None)
 
     def _run_elsewhere(
         self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]

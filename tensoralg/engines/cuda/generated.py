@@ -15,6 +15,7 @@ from tensoralg.planning.steps import Access, Step
 
 # A kernel made for one shape costs a compile, so it must save this much on every call.
 SPECIALISING_SECONDS = 4e-6
+_PRODUCTS_OFFERED = 1  # unless tuning
 _THREADS_TO_FILL = 2048  # on each multiprocessor
 
 
@@ -60,7 +61,7 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
         return
     tuning, fast = router.options.tune, router.options.precision == "fast"
     for spec, seconds in product_schedules(step.simplified, hardware, fast)[
-        : None if tuning else 1
+        : None if tuning else _PRODUCTS_OFFERED
     ]:
         seconds += SPECIALISING_SECONDS
         if spec.parts == 1:

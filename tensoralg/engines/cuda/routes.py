@@ -51,6 +51,10 @@ def data_type(dtype: np.dtype) -> int | None:
     return _BFLOAT16 if dtypes.is_bfloat16(dtype) else _DATA_TYPES.get(dtype.char)
 
 
+def dtype_of(code: int) -> np.dtype:
+    return next(np.dtype(char) for char, known in _DATA_TYPES.items() if known == code)
+
+
 def scalar_addresses(
     dtype: np.dtype, fixed: Sequence[int], positions: Sequence[int | None]
 ) -> Callable[[tuple[Any, ...]], tuple[object, int, int]]:

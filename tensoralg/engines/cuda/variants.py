@@ -23,7 +23,7 @@ class Variant:
     ) -> None:
         self._library = library
         hardware = hardware_of(device)
-        self._target = Target(device, f"sm_{hardware.capability}", None)
+        self._target = Target(device, hardware.architecture, None)
         options = problem.request.options
         failed: frozenset[str] = frozenset()
         while True:
@@ -82,9 +82,11 @@ class Variant:
 def with_alignments(problem: Problem, alignments: Sequence[int]) -> Problem:
     """`alignments` has an item for each operand, and then one for `out` if there is one."""
     step, count = problem.step, len(problem.expression.inputs)
-    inputs = tuple(replace(x, alignment=n) for x, n in zip(step.inputs, alignments))
+    inputs = tuple(
+        replace(x, alignment=min(n, x.alignment)) for x, n in zip(step.inputs, alignments)
+    )
     output = (
-        replace(step.output, alignment=alignments[count])
+        replace(step.output, alignment=min(alignments[count], step.output.alignment))
         if len(alignments) > count
         else step.output
     )

@@ -10,7 +10,7 @@ from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.planning.steps import Access, Modes, reach
 
 _BANKS, _BANK_BYTES = 32, 4
-_MOST_GROWTH = 1.27
+MOST_GROWTH = 1.27
 _LANES = np.arange(WARP)
 
 
@@ -52,7 +52,7 @@ def padded_tile(
 
     def cost(pads: Sequence[int]) -> float:
         tile = padded(pads)
-        if tile_bytes(tile) > _MOST_GROWTH * dense.nbytes:
+        if tile_bytes(tile) > MOST_GROWTH * dense.nbytes:
             return np.inf
         copies = 0 if twin is None else 2 * dense.size / WARP / vector_width([twin, tile], box)
         return copies + sum(pattern.count * _rounds(tile, pattern) for pattern in patterns)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from tensoralg.kernels import numbers
 from tensoralg.kernels.formulas import Arithmetic
 from tensoralg.kernels.gpu import intrinsics
+from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import Value, constant
 
@@ -62,40 +63,39 @@ class WarpTile:
                     for total, other in zip(line, rights):
                         self._arithmetic.accumulate(total, [factor, other])
             return
-        with kernel.loop(depth, 0, TILE_DEPTH, unroll=8, hint="level") as first:
-            levels = [kernel.let(first + self._member + half, "level") for half in (0, 4)]
-            masks = [kernel.let(inside(level), "inside") for level in levels]
-            zero = numbers.number(0, self._arithmetic.dtype)
-
-            def fragment(
-                read: Reader, positions: Sequence[Value], side: int
-            ) -> list[list[Fragment]]:
-                factors = [
-                    numbers.choose(mask, read(position, level), zero)
-                    for level, mask in zip(levels, masks)
-                    for position in positions
-                ]
-                return [self._pieces(part, self._exact[side]) for part in zip(*factors)]
-
-            rows = self.rows()
-            lefts = [fragment(left, rows[start : start + 2], 0) for start in range(0, len(rows), 2)]
+        rows = self.rows()
+        for first in range(0, depth, TILE_DEPTH):
+            lefts = [
+                self._pieces(self.fragment(left, rows[start : start + 2], first, inside), 0)
+                for start in range(0, len(rows), 2)
+            ]
             for column in range(self._tiles[1]):
-                factor = fragment(right, [self._group + TILE_COLUMNS * column], 1)
+                positions = [self._group + TILE_COLUMNS * column]
+                factor = self._pieces(self.fragment(right, positions, first, inside), 1)
                 for row, other in enumerate(lefts):
                     totals = [
                         self.totals[2 * row + i][2 * column + j] for i in (0, 1) for j in (0, 1)
                     ]
                     self._multiply_tile(list(zip(*totals)), other, factor)
 
-    def _pieces(self, values: Fragment, exact: bool) -> list[Fragment]:
-        """Fragments that add up to these values, the largest first."""
-        let = self._kernel.let
-        values = [let(value, "factor") for value in values]
-        if exact or self._method == "tensor":
-            return [values]
-        high = [let(intrinsics.round_to_tf32(value), "high") for value in values]
-        # An infinity has a finite high piece, so it meets no low piece that might be zero.
-        return [high, [let(value - piece, "low") for value, piece in zip(values, high)]]
+    def fragment(
+        self, read: Reader, positions: Sequence[Value], first: int, inside: Callable[[Value], Value]
+    ) -> list[Fragment]:
+        """This thread's factors among the 8 levels from `first`: the real parts, then any others."""
+        zero = numbers.number(0, self._arithmetic.dtype)
+        factors = []
+        for level in (self._member + first, self._member + (first + 4)):
+            valid = self._kernel.let(inside(level), "inside")
+            factors += [
+                numbers.choose(valid, read(position, level), zero) for position in positions
+            ]
+        return [[self._kernel.let(value, "factor") for value in part] for part in zip(*factors)]
+
+    def _pieces(self, fragments: Sequence[Fragment], side: int) -> list[list[Fragment]]:
+        """For each part, fragments that add up to it, the largest first."""
+        if self._exact[side] or self._method == "tensor":
+            return [[values] for values in fragments]
+        return [list(split(self._kernel, values)) for values in fragments]
 
     def _multiply_tile(
         self, totals: Sequence[Fragment], left: list[list[Fragment]], right: list[list[Fragment]]
@@ -120,3 +120,12 @@ class WarpTile:
             if self._method == "split":
                 for value, added in zip(total, sums):
                     kernel.assign(value, value + added)
+
+
+def split(kernel: Builder, values: Fragment) -> tuple[Fragment, Fragment]:
+    """float32 values as high and low TF32 pieces.
+
+    An infinity has a finite high piece, so it never meets a low piece, which might be zero.
+    """
+    high = [kernel.let(intrinsics.round_to_tf32(value), "high") for value in values]
+    return high, [kernel.let(value - piece, "low") for value, piece in zip(values, high)]

@@ -24,6 +24,15 @@ class Hardware:
         """The time taken by one cycle's work for one multiprocessor, if all share the work."""
         return 1 / (self.cycles_per_second * self.multiprocessors)
 
+    @property
+    def architecture(self) -> str:
+        """NVRTC's name. The suffix unlocks Hopper's warpgroup instructions."""
+        return f"sm_{self.capability}" + ("a" if self.has_warpgroups else "")
+
+    @property
+    def has_warpgroups(self) -> bool:
+        return self.capability == 90
+
     def scalar_rate(self, dtype: np.dtype) -> float:
         """Multiply-adds in a cycle of one multiprocessor, without tensor cores."""
         lanes = 64 if self.capability in (70, 75, 80) else 128

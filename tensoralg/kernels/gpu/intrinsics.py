@@ -13,6 +13,12 @@ def barrier(kernel: Builder) -> None:
     kernel.intrinsic("barrier")
 
 
+def staggered_barrier(kernel: Builder, now: Value) -> None:
+    """A barrier that some warps reach here, and the others at another call of this function."""
+    with kernel.when(now):
+        kernel.intrinsic("staggered_wait")
+
+
 def exchange(kernel: Builder, value: Value, distance: Operand) -> Value:
     """The value of the thread whose number is this one's xor `distance`. Whole warps call it."""
     swapped = kernel.variable(value, "swapped")
@@ -58,6 +64,29 @@ def multiply_tiles(
     kernel.intrinsic("multiply_tiles", *left, *right, variables=totals)
 
 
+def multiply_warpgroup(
+    kernel: Builder,
+    sums: Sequence[Value],
+    high: Sequence[Value],
+    low: Sequence[Value],
+    right: Buffer,
+) -> None:
+    """``sums = low @ right_high + high @ right_low + high @ right_high``, on Hopper only.
+
+    Four warps call it together, each for 16 rows. Every four values are a fragment as in
+    `multiply_tiles`: of `sums` for 8 columns, and of `high` and `low` for 8 levels. `right` is
+    float32 in shared memory, indexed as [high or low][level // 4][column][level % 4], and must
+    have been published.
+    """
+    sizes = [2 * len(sums), len(high) // 4]
+    kernel.intrinsic("multiply_warpgroup", *high, *low, right, variables=sums, constants=sizes)
+
+
+def publish_tiles(kernel: Builder) -> None:
+    """Let `multiply_warpgroup` see this thread's stores to shared memory, after the next barrier."""
+    kernel.intrinsic("publish_tiles")
+
+
 def round_to_tf32(value: Value) -> Value:
-    """The nearest finite float32 whose 13 lowest bits are zero. NaN gives the lowest of them."""
+    """The nearest finite float32 whose 13 lowest bits are zero. NaN gives one of the extremes."""
     return call("round_to_tf32", value)

@@ -6,12 +6,18 @@ from dataclasses import dataclass, replace
 from math import prod
 
 from tensoralg.caching import memoize
+from tensoralg.kernels.gpu.banks import MOST_GROWTH
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from tensoralg.kernels.gpu.hardware import Hardware
-from tensoralg.kernels.gpu.product import ProductKernel, Side
-from tensoralg.kernels.gpu.traffic import Stream, even_side, side_ladder, traffic_seconds
+from tensoralg.kernels.gpu.product import ProductKernel
+from tensoralg.kernels.gpu.product_costs import product_seconds
+from tensoralg.kernels.gpu.product_layout import SPLIT_TILES, Side
+from tensoralg.kernels.gpu.product_writer import keeps_zeros
+from tensoralg.kernels.gpu.traffic import Stream, even_side, side_ladder
+from tensoralg.kernels.gpu.warpgroups import LEAST_STAGES
 from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.kernels.numbers import parts
 from tensoralg.planning import dtypes
 from tensoralg.planning.steps import Modes, Step
 
@@ -19,13 +25,7 @@ _MOST_INPUTS = 5
 _LEAST_RUN_BYTES = 64
 _WHOLE_DEPTH_BYTES = 400  # a sum this short is fetched in one go
 _REGISTERS = 2**16  # of one multiprocessor
-
-# Multiply-adds in a cycle of one multiprocessor, and other costs in its cycles.
-_FLOAT64_TENSOR_RATE = 120
-_TF32_RATE = 600
-_ROUND_CYCLES = 30
-_BLOCK_CYCLES = 200
-_FETCH_SECONDS = 1e-6  # from asking for a box to having it
+_LEAST_WARPGROUP_SIDE = 40  # real numbers along the columns and the depth
 
 
 @dataclass(frozen=True)
@@ -112,12 +112,9 @@ class _Planner:
                 (step.summed, depths or [64]),
             )
         ]
-        for rows, columns, summed in itertools.product(*choices):
-            schedule = self._schedule(
-                {**dict.fromkeys(step.extents, 1), **rows, **columns, **summed}
-            )
-            if schedule is not None:
-                yield schedule
+        whole = dict.fromkeys(step.extents, 1)
+        found = [self._schedule(whole | a | b | c) for a, b, c in itertools.product(*choices)]
+        yield from filter(None, [*found, self._warpgroup_schedule()])
 
     def _box(self, modes: Modes, capacity: int) -> dict[int, int]:
         """At most `capacity` points of some modes, with long runs in memory and little waste."""
@@ -175,111 +172,87 @@ class _Planner:
         ranked = dict.fromkeys(m for number in inputs for m in self.streams[number].fastest_first)
         return tuple(sorted((m for m in ranked if m in modes), key=lambda mode: box[mode] == 1))
 
+    def _warpgroup_schedule(self) -> tuple[ProductKernel, float] | None:
+        step, grouping, count = self.step, self.grouping, parts(self.dtype)
+        if (
+            not (self.method == "split" and self.hardware.has_warpgroups)
+            or [keeps_zeros(step.inputs[number]) for number in grouping.right] != [True]
+            or count * min(step.size(grouping.columns), step.size(step.summed))
+            < _LEAST_WARPGROUP_SIDE
+        ):
+            return None
+        box = dict.fromkeys(step.extents, 1)
+        for modes, size in (
+            (grouping.rows, 128),
+            (grouping.columns, 128 // count),
+            (step.summed, 32 // count),
+        ):
+            box |= self._box(modes, size)
+        wide = ceil_div(prod([box[mode] for mode in grouping.columns]), TILE_COLUMNS)
+        spec = self._spec(box, (8, 1), (1, wide), "warpgroup")
+        stages = min(
+            6,
+            (self.hardware.shared_bytes - SPLIT_TILES * spec.split_tile_bytes) // spec.stage_bytes,
+        )
+        return self._in_best_parts(replace(spec, stages=stages)) if stages >= LEAST_STAGES else None
+
     def _schedule(self, box: Box) -> tuple[ProductKernel, float] | None:
-        step, grouping, hardware = self.step, self.grouping, self.hardware
-        row_tiles = ceil_div(prod([box[mode] for mode in grouping.rows]), TILE_ROWS)
-        column_tiles = ceil_div(prod([box[mode] for mode in grouping.columns]), TILE_COLUMNS)
+        row_tiles = ceil_div(prod([box[mode] for mode in self.grouping.rows]), TILE_ROWS)
+        column_tiles = ceil_div(prod([box[mode] for mode in self.grouping.columns]), TILE_COLUMNS)
         column_warps = ceil_div(column_tiles, self.most_tiles)
         if row_tiles * column_warps <= 4 and column_tiles >= 2 * column_warps + 2:
             column_warps *= 2
         tall = 2 if row_tiles * column_warps >= 8 and row_tiles != 5 else 1
         wide = ceil_div(column_tiles, column_warps)
-        by_size = sorted(
-            grouping.left + grouping.right, key=lambda number: -step.inputs[number].size
+        spec = self._spec(box, (ceil_div(row_tiles, tall), tall), (column_warps, wide), self.method)
+        registers = (4 * tall * wide + 4 * tall + 8) * self.words + (
+            64 if self.method == "split" else 44
         )
-        spec = ProductKernel(
+        by_registers = _REGISTERS // (spec.threads * round_up(min(registers, 255), 8))
+        room, stage_bytes = self.hardware.shared_bytes, spec.stage_bytes
+        stages = 3 if 3 * stage_bytes * min(by_registers, 2) <= room else 2
+        if by_registers == 1 and 4 * stage_bytes <= room:
+            stages = 4
+        stages = min(stages, spec.count(spec.depth))
+        result_bytes = int(MOST_GROWTH * spec.size(self.step.output.modes) * self.dtype.itemsize)
+        resident = min(by_registers, 8, room // (max(stages * stage_bytes, result_bytes) + 1024))
+        return (
+            self._in_best_parts(replace(spec, stages=stages, resident_blocks=resident))
+            if resident
+            else None
+        )
+
+    def _spec(
+        self, box: Box, rows: tuple[int, int], columns: tuple[int, int], method: str
+    ) -> ProductKernel:
+        step, grouping = self.step, self.grouping
+
+        def urgency(number: int) -> tuple[bool, int]:
+            stream = self.streams[number]
+            return stream.fastest_first[0] not in step.summed, -stream.nbytes
+
+        return ProductKernel(
             step,
             tuple(box[mode] for mode in range(len(box))),
-            Side(
-                grouping.left,
-                self._order(grouping.rows, grouping.left, box),
-                ceil_div(row_tiles, tall),
-                tall,
-            ),
-            Side(
-                grouping.right,
-                self._order(grouping.columns, grouping.right, box),
-                column_warps,
-                wide,
-            ),
-            self._order(step.summed, by_size, box),
-            self.method,
-            stages=1,
-            parts=1,
-            resident_blocks=1,
+            Side(grouping.left, self._order(grouping.rows, grouping.left, box), *rows),
+            Side(grouping.right, self._order(grouping.columns, grouping.right, box), *columns),
+            self._order(step.summed, sorted(grouping.left + grouping.right, key=urgency), box),
+            method,
         )
-        rounds, boxes, stage_bytes = (
-            spec.count(spec.depth),
-            spec.count(step.output.modes),
-            spec.stage_bytes,
-        )
-        registers = min(
-            255,
-            (4 * tall * wide + 4 * tall + 8) * self.words + (64 if self.method == "split" else 44),
-        )
-        by_registers = _REGISTERS // (spec.threads * round_up(registers, 8))
-        stages = min(
-            rounds, 3 if 3 * stage_bytes * min(by_registers, 2) <= hardware.shared_bytes else 2
-        )
-        if by_registers == 1 and 4 * stage_bytes <= hardware.shared_bytes:
-            stages = min(rounds, 4)
-        result_bytes = int(1.27 * spec.size(step.output.modes) * self.dtype.itemsize)
-        resident = min(
-            by_registers,
-            8,
-            hardware.shared_bytes // (max(stages * stage_bytes, result_bytes) + 1024),
-        )
-        if resident == 0 or boxes >= 2**31 or rounds >= 2**31:
+
+    def _in_best_parts(self, spec: ProductKernel) -> tuple[ProductKernel, float] | None:
+        """Split the sum over several blocks if there are too few results to fill the machine."""
+        step, hardware = self.step, self.hardware
+        rounds, boxes = spec.count(spec.depth), spec.count(step.output.modes)
+        if max(rounds, boxes) >= 2**31:
             return None
-        spec = replace(spec, stages=stages, resident_blocks=resident)
-        slots = resident * hardware.multiprocessors
-        options = {1}
+        slots, options = spec.resident_blocks * hardware.multiprocessors, {1}
         if boxes < 4 * slots and not spec.late_inputs:
             options |= {max(1, min(waves * slots // boxes, rounds // 4)) for waves in (1, 2, 4)}
-        options = {ceil_div(rounds, ceil_div(rounds, parts)) for parts in options}
-        seconds, parts = min((self._seconds(spec, stage_bytes, parts), parts) for parts in options)
-        return replace(spec, parts=parts), seconds - self._summing_seconds(parts)
-
-    def _summing_seconds(self, parts: int) -> float:
-        partial = parts * self.step.output.size * self.dtype.itemsize
-        return 0 if parts == 1 else 4e-6 + partial / self.hardware.bytes_per_second
-
-    def _seconds(self, spec: ProductKernel, stage_bytes: int, parts: int) -> float:
-        step, hardware = self.step, self.hardware
-        rounds = ceil_div(spec.count(spec.depth), parts)
-        blocks = spec.count(step.output.modes) * parts
-        warps = spec.rows.warps * spec.columns.warps
-        together = min(spec.resident_blocks, ceil_div(blocks, hardware.multiprocessors))
-        finishing = _BLOCK_CYCLES + spec.size(step.output.modes) * self.words * 3 / 32
-        cycles = rounds * (self._round_cycles(spec, stage_bytes) + _ROUND_CYCLES) + finishing
-        cycles *= 1 + 1.2 / (warps * together)  # few warps leave gaps between instructions
-        working = ceil_div(blocks, hardware.multiprocessors) * cycles / hardware.cycles_per_second
-        visits = [
-            spec.count(tuple(m for m in step.output.modes if m not in x.modes)) for x in step.inputs
-        ]
-        moving = traffic_seconds(self.streams, spec.box, step.extents, hardware, [*visits, parts])
-        waves = ceil_div(blocks, together * hardware.multiprocessors)
-        waiting = waves * _FETCH_SECONDS * (1 + rounds / max(spec.stages - 1, 1))
-        return (working**3 + moving**3 + waiting**3) ** (1 / 3) + self._summing_seconds(parts)
-
-    def _round_cycles(self, spec: ProductKernel, stage_bytes: int) -> float:
-        """The larger of the times for the arithmetic and for feeding it from shared memory."""
-        rows, columns = spec.rows, spec.columns
-        depth, warps = spec.size(spec.depth), rows.warps * columns.warps
-        results = rows.tiles * columns.tiles * TILE_ROWS * TILE_COLUMNS
-        if self.method == "scalar":
-            reads = 2 * (rows.tiles * len(rows.inputs) + columns.tiles * len(columns.inputs))
-            rate = self.hardware.scalar_rate(self.dtype) / (
-                1 if self.step.formula.is_sum_product else 3
-            )
-            return warps * depth * (results / rate + reads / 2) + stage_bytes / 128
-        reads = 4 * rows.tiles * len(rows.inputs) + 2 * columns.tiles * len(columns.inputs)
-        is_double = dtypes.real_dtype(self.dtype) == dtypes.FLOAT64
-        rate = (
-            _FLOAT64_TENSOR_RATE if is_double else _TF32_RATE / (3 if self.method == "split" else 1)
-        )
-        arithmetic = results * TILE_DEPTH * dtypes.real_products(self.dtype) / rate
-        if self.method == "split":
-            arithmetic += reads * self.words * 0.75
-        feeding = reads * self.words * warps * ceil_div(depth, TILE_DEPTH) + stage_bytes / 128
-        return max(arithmetic * warps * ceil_div(depth, TILE_DEPTH), feeding)
+        times = {
+            count: product_seconds(spec, self.streams, hardware, count)
+            for count in sorted({ceil_div(rounds, ceil_div(rounds, count)) for count in options})
+        }
+        summing = step.output.size * self.dtype.itemsize / hardware.bytes_per_second
+        best = min(times, key=lambda count: times[count] + (count > 1) * (4e-6 + count * summing))
+        return replace(spec, parts=best), times[best]

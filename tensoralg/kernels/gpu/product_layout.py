@@ -1,0 +1,117 @@
+"""The sizes of a tiled product, and where its tiles lie in shared memory."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile
+from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
+from tensoralg.kernels.gpu.intrinsics import WARP
+from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.kernels.numbers import parts
+from tensoralg.planning.steps import Access, Modes, Step
+
+SPLIT_TILES = 3  # of the columns' input, that the warpgroup method keeps in shared memory
+
+
+@dataclass(frozen=True)
+class Side:
+    """The rows or the columns: `warps` warps along them each hold `tiles` tensor-core tiles."""
+
+    inputs: tuple[int, ...]
+    modes: Modes  # fastest first
+    warps: int
+    tiles: int
+
+
+@dataclass(frozen=True)
+class ProductLayout:
+    """With several `parts` the output is dense, and their results lie one after another."""
+
+    step: Step  # simplified
+    sides: tuple[int, ...]  # of the box, by mode
+    rows: Side
+    columns: Side
+    depth: Modes  # fastest first
+    method: str  # "warpgroup", or one of WarpTile's
+    stages: int = 1
+    parts: int = 1
+    resident_blocks: int = 1
+
+    @cached_property
+    def box(self) -> dict[int, int]:
+        return dict(enumerate(self.sides))
+
+    @property
+    def threads(self) -> int:
+        return WARP * self.rows.warps * self.columns.warps
+
+    @property
+    def late_inputs(self) -> list[int]:
+        early = self.rows.inputs + self.columns.inputs
+        return [number for number in range(len(self.step.inputs)) if number not in early]
+
+    def size(self, modes: Modes) -> int:
+        return prod(self.sides[mode] for mode in modes)
+
+    def count(self, modes: Modes) -> int:
+        return prod(ceil_div(self.step.extents[mode], self.sides[mode]) for mode in modes)
+
+    @cached_property
+    def tiles(self) -> dict[int, tuple[Access, int]]:
+        """Each streamed input's layout within a stage of shared memory, and its size in bytes."""
+        return {
+            number: self._tile(self.step.inputs[number], side.modes, side.warps * side.tiles * unit)
+            for side, unit in ((self.rows, TILE_ROWS), (self.columns, TILE_COLUMNS))
+            for number in side.inputs
+            if side is self.rows or self.method != "warpgroup"
+        }
+
+    def _tile(self, tensor: Access, modes: Modes, padded: int) -> tuple[Access, int]:
+        """A matrix that keeps the tensor's fastest mode fastest, at a pitch free of conflicts."""
+        own, depth = (tuple(m for m in group if m in tensor.modes) for group in (modes, self.depth))
+        length = padded if own == modes else self.size(own)
+        deep = round_up(self.size(depth), TILE_DEPTH if depth == self.depth else 1)
+        itemsize = tensor.dtype.itemsize
+        if tensor.modes and tensor.memory_order()[-1] in depth:
+            fast, slow, run, lines, unit = depth, own, deep, length, max(4, 16 // itemsize)
+        else:
+            fast, slow, run, lines = own, depth, length, deep
+            unit = max(32 // max(itemsize, 4), 16 // itemsize)
+        pitch = (ceil_div(run, unit) | 1) * unit if run > 1 and lines > 1 else run
+        strides = [self.size(fast[:n]) for n in range(len(fast))]
+        strides += [pitch * self.size(slow[:n]) for n in range(len(slow))]
+        shape = tuple(self.sides[mode] for mode in fast + slow)
+        tile = Access(fast + slow, shape, tuple(strides), tensor.dtype)
+        return tile, round_up(pitch * lines * itemsize, 128)
+
+    @cached_property
+    def result_tile(self) -> Access:
+        """The totals, laid out as the output is, on their way from registers to memory."""
+        group, member = np.divmod(np.arange(WARP), 4)
+        indices = {}
+        for side, lanes in ((self.rows, group), (self.columns, 2 * member)):
+            indices |= lane_indices([(mode, self.sides[mode]) for mode in side.modes], lanes)
+        output = self.step.output
+        writing = Pattern(indices, self.size(output.modes) / WARP)
+        return padded_tile(
+            output.memory_order(), self.box, self.step.formula.dtype, [writing], output
+        )
+
+    @property
+    def stage_bytes(self) -> int:
+        return sum(nbytes for _, nbytes in self.tiles.values())
+
+    @property
+    def split_tile_bytes(self) -> int:
+        """One box of the columns' input as TF32 pieces. A complex number is a real 2x2 matrix."""
+        if self.method != "warpgroup":
+            return 0
+        elements = self.columns.tiles * TILE_COLUMNS * round_up(self.size(self.depth), TILE_DEPTH)
+        return 8 * elements * parts(self.step.formula.dtype) ** 2
+
+    @property
+    def streaming_bytes(self) -> int:
+        return self.stages * self.stage_bytes + SPLIT_TILES * self.split_tile_bytes

@@ -1,0 +1,220 @@
+"""The pieces of a tiled product: fetching boxes, reading factors, and writing the results."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tensoralg.kernels.formulas import Arithmetic
+from tensoralg.kernels.gpu import intrinsics
+from tensoralg.kernels.gpu.arguments import Arguments
+from tensoralg.kernels.gpu.boxes import Fetch, Sweep, Window, locate
+from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Reader, WarpTile
+from tensoralg.kernels.gpu.product_layout import ProductLayout, Side
+from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
+from tensoralg.kernels.ir import BLOCK, THREAD, Builder
+from tensoralg.kernels.numbers import Elements, Number, hold
+from tensoralg.kernels.values import INT32, INT64, TRUE, UINT32, Value, constant, select
+from tensoralg.planning import dtypes
+from tensoralg.planning.steps import Access, Modes, contiguous_runs
+
+_BAND = 10  # boxes along the rows
+
+
+class ProductWriter:
+    def __init__(self, spec: ProductLayout) -> None:
+        self.spec, self.kernel, self.step = spec, Builder(), spec.step
+        kernel, step = self.kernel, self.step
+        self.arithmetic = Arithmetic(kernel, step.formula, Arguments.of(step).scalars_at)
+        boxes = spec.count(step.output.modes)
+        own, self.part = (
+            digits(kernel, BLOCK, [boxes, spec.parts]) if spec.parts > 1 else (BLOCK, BLOCK * 0)
+        )
+        # Blocks that read the same box of the larger side run at the same time.
+        larger = step.inputs[spec.rows.inputs[0]].memory_order()[::-1]
+        order = sorted(step.output.modes, key=lambda m: larger.index(m) if m in larger else -1)
+        self.window = locate(kernel, self._in_bands(own), order, step.extents, spec.box)
+        member, group, row_warp, column_warp = digits(kernel, THREAD, [4, 8, spec.rows.warps, 1])
+        if spec.columns.warps == 1:
+            column_warp = column_warp * 0
+        self.first_row = kernel.let(row_warp * (spec.rows.tiles * TILE_ROWS), "row")
+        self.first_column = kernel.let(column_warp * (spec.columns.tiles * TILE_COLUMNS), "column")
+        exact = tuple(self._fits_tf32(side) for side in (spec.rows, spec.columns))
+        self.warp = WarpTile(
+            self.arithmetic,
+            spec.method,
+            (spec.rows.tiles, spec.columns.tiles),
+            (group, member),
+            exact,
+        )
+        self.places: dict[int, int] = {}
+        for number in spec.tiles:
+            self.places[number] = sum(spec.tiles[other][1] for other in self.places)
+        total = spec.count(spec.depth)
+        share = ceil_div(total, spec.parts)
+        self._first_round = kernel.let(self.part * share, "first")
+        self.rounds = constant(share, UINT32)
+        if total % share:
+            left = total - self._first_round
+            self.rounds = kernel.let(select(left < share, left, share), "rounds")
+        self._fetches = {
+            number: Fetch(
+                kernel, self.source(number), step.inputs[number], tile, spec.box, spec.threads
+            )
+            for number, (tile, _) in spec.tiles.items()
+        }
+
+    def _in_bands(self, index: Value) -> Value:
+        """Reorder the boxes so that those running together form a square, and share the L2 cache."""
+        kernel, across = self.kernel, self.spec.count(self.spec.columns.modes)
+        down = self.spec.count(self.step.output.modes) // across
+        if across <= 2 * _BAND or down == 1:
+            return index
+        place, band = digits(kernel, index, [_BAND * across, 1])
+        height = kernel.let(
+            select(band < down // _BAND, constant(_BAND, UINT32), down % _BAND or 1), "height"
+        )
+        return kernel.let((band * _BAND + place % height) * across + place // height, "box")
+
+    def _fits_tf32(self, side: Side) -> bool:
+        (first, *others) = (self.step.inputs[number] for number in side.inputs)
+        return (
+            not others
+            and first.is_plain
+            and (dtypes.is_half(first.dtype) or first.dtype.itemsize == 1)
+        )
+
+    def source(self, number: int) -> Elements:
+        """An input, from the start of this block's box."""
+        tensor = self.step.inputs[number]
+        return Elements.at_word(self.kernel, number, tensor.dtype, "input").advance(
+            self.window.start(tensor)
+        )
+
+    def fetch(self, index: Value) -> None:
+        """Start the copies for a round, as one group, which is empty after the last round."""
+        with self.kernel.when(index < self.rounds):
+            window = self.depth_window(index)
+            for number, tile in self._stage(index).items():
+                origin = window.start(self.step.inputs[number])
+                self._fetches[number].start(tile, origin, self.window.limits | window.limits)
+        intrinsics.commit_copies(self.kernel)
+
+    def depth_window(self, index: Value) -> Window:
+        number = self.kernel.let(self._first_round + index)
+        return locate(self.kernel, number, self.spec.depth, self.step.extents, self.spec.box)
+
+    def _stage(self, index: Value) -> dict[int, Elements]:
+        start = self.kernel.let(
+            (index % self.spec.stages).to(INT32) * self.spec.stage_bytes, "stage"
+        )
+        return {
+            number: Elements.shared(self.kernel, start + at, self.step.inputs[number].dtype, "tile")
+            for number, at in self.places.items()
+        }
+
+    def reader(self, side: Side, index: Value) -> Reader:
+        """Reads one side's factors for a round, at positions within this warp's tile."""
+        spec, stage = self.spec, self._stage(index)
+        first = self.first_row if side is spec.rows else self.first_column
+
+        def read(position: Value, level: Value) -> Number:
+            terms = []
+            for number in side.inputs:
+                tile = spec.tiles[number][0]
+                at = self.offset(tile, side.modes, first + position) + self.offset(
+                    tile, spec.depth, level
+                )
+                terms.append(self.arithmetic.term(self.step.inputs[number], stage[number].read(at)))
+            return hold(self.kernel, self.arithmetic.combine(terms), "factor")
+
+        return read
+
+    def depth_test(self, index: Value) -> Callable[[Value], Value]:
+        """Tells the levels of a round that must count. The others need not be zero."""
+        spec, step = self.spec, self.step
+        streamed = [step.inputs[number] for number in spec.rows.inputs + spec.columns.inputs]
+        # The zeros that fill a ragged box add nothing to a plain product of two inputs.
+        zeros_vanish = step.formula.is_sum_product and len(streamed) == 2
+        zeros_vanish &= all(keeps_zeros(x) and set(step.summed) <= set(x.modes) for x in streamed)
+        limits = {} if zeros_vanish else self.depth_window(index).limits
+        unit = 1 if spec.method == "scalar" else TILE_DEPTH
+        return lambda level: self.inside(
+            spec.depth, level, limits, spec.size(spec.depth) % unit != 0
+        )
+
+    def inside(
+        self, modes: Modes, position: Value, limits: dict[int, Value], is_padded: bool
+    ) -> Value:
+        """Whether a position along some modes is within the box, and within the tensors."""
+        valid = position < self.spec.size(modes) if is_padded else TRUE
+        if not limits.keys().isdisjoint(modes):
+            long = [mode for mode in modes if self.spec.sides[mode] > 1]
+            for mode, digit in zip(
+                long, digits(self.kernel, position, [self.spec.sides[m] for m in long])
+            ):
+                valid = valid & (digit < limits[mode]) if mode in limits else valid
+        return valid
+
+    def offset(self, tile: Access, modes: Modes, position: Value) -> Value:
+        """Where a position along some modes lies. Beyond the box it is padding, or wraps round."""
+        modes = tuple(mode for mode in modes if self.spec.sides[mode] > 1)
+        if not set(modes) <= set(tile.modes):
+            position = position % self.spec.size(modes)
+        runs = contiguous_runs(reversed(modes), [tile], self.spec.box)[::-1]
+        found = digits(self.kernel, position, [self.spec.size(run) for run in runs])
+        strides = [tile.stride(run[-1]) for run in runs]
+        return offset(found, strides, offset_type(map(self.spec.size, runs), strides))
+
+    def write_results(self) -> None:
+        kernel, spec, step = self.kernel, self.spec, self.step
+        tile = spec.result_tile
+        totals = Elements.shared(kernel, 0, tile.dtype, "totals")
+        rows = self._result_places(spec.rows, TILE_ROWS, self.first_row, self.warp.rows())
+        columns = self._result_places(
+            spec.columns, TILE_COLUMNS, self.first_column, self.warp.columns()
+        )
+        for (row, row_inside), line in zip(rows, self.warp.totals):
+            for (column, column_inside), total in zip(columns, line):
+                totals.write(row + column, total, row_inside & column_inside)
+        intrinsics.barrier(kernel)
+
+        output, late = step.output, [step.inputs[number] for number in spec.late_inputs]
+        if spec.parts > 1 and output.size % 4:  # later parts then start off a vector's boundary
+            output = replace(output, alignment=output.dtype.itemsize)
+        plain = not late and output.scale is None
+        sweep = Sweep(kernel, [output, tile, *late], spec.box, spec.threads, vectors=plain)
+        target = Elements.at_word(kernel, len(step.inputs), output.dtype, "out")
+        target = target.advance(self.window.start(output) + self.part.to(INT64) * output.size)
+        target, totals = target.advance(sweep.starts[0]), totals.advance(sweep.starts[1])
+        factors = [
+            Elements.at_word(kernel, number, x.dtype, "factor")
+            .advance(self.window.start(x))
+            .advance(at)
+            for number, x, at in zip(spec.late_inputs, late, sweep.starts[2:])
+        ]
+        arithmetic = self.arithmetic
+        for (to, at, *places), in_box, in_tensor in sweep.visits(self.window.limits):
+            valid = kernel.let(in_box & in_tensor, "valid")
+            found = totals.read_each(at, sweep.width, valid)
+            if plain:
+                target.write_each(to, [arithmetic.finish(output, x, None) for x in found], valid)
+            else:
+                stored = [factor.read(place, valid=valid) for factor, place in zip(factors, places)]
+                total = arithmetic.combine([found[0], *map(arithmetic.term, late, stored)])
+                arithmetic.write_result(output, target, to, total, valid)
+
+    def _result_places(
+        self, side: Side, unit: int, first: Value, positions: Sequence[Value]
+    ) -> list[tuple[Value, Value]]:
+        size = self.spec.size(side.modes)
+        tile, full = self.spec.result_tile, size == side.warps * side.tiles * unit
+        return [
+            (
+                self.offset(tile, side.modes, first + position),
+                TRUE if full else self.kernel.let(first + position < size, "inside"),
+            )
+            for position in positions
+        ]
+
+
+def keeps_zeros(tensor: Access) -> bool:
+    return tensor.unary in (None, "conj") and tensor.scale is None

@@ -1,0 +1,158 @@
+"""The main loop of a float32 or complex64 product on Hopper's warpgroup tensor instructions.
+
+As in WarpTile's split method, a product is three TF32 products, and each round's sum is added
+outside the tensor cores. The rows' factors go from their tile to registers. The columns' go from
+memory through registers to a tile of pieces. A complex product is run as a real one of twice the
+depth and width.
+
+The block's two warpgroups take turns: one multiplies while the other gets its next round ready.
+They run the same code, and only meet the barrier at different points of it.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tensoralg.kernels import numbers
+from tensoralg.kernels.gpu import intrinsics
+from tensoralg.kernels.gpu.boxes import vector_width
+from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, split
+from tensoralg.kernels.gpu.product_layout import SPLIT_TILES
+from tensoralg.kernels.gpu.product_writer import ProductWriter
+from tensoralg.kernels.indexing import ceil_div, digits, round_up
+from tensoralg.kernels.ir import THREAD, Buffer
+from tensoralg.kernels.numbers import Number
+from tensoralg.kernels.values import FLOAT32, INT32, TRUE, UINT32, Value, constant, pack
+
+WARPGROUP = 128  # threads
+LEAST_STAGES = 5
+_QUAD = 4  # levels that lie together in the tile of pieces
+
+
+def multiply(writer: ProductWriter) -> None:
+    kernel, spec = writer.kernel, writer.spec
+    with kernel.loop(spec.stages - 1, unroll=1, hint="stage") as index:
+        writer.fetch(index)
+    columns = _Columns(writer)
+    first, second, third = (constant(number, UINT32) for number in range(3))
+    for index, loaded in [(index, columns.load(index)) for index in (first, second)]:
+        columns.store(index, loaded)
+    intrinsics.publish_tiles(kernel)
+    waiting = [tuple(kernel.variable(x, "waiting") for x in value) for value in columns.load(third)]
+    intrinsics.await_copies(kernel, spec.stages - 3)
+    intrinsics.barrier(kernel)
+    pieces = [[kernel.variable(x, "piece") for x in piece] for piece in _row_pieces(writer, first)]
+    leads = kernel.let(THREAD < WARPGROUP, "leads")
+    upper, lower = writer.warp.totals
+    totals = [
+        line[column + second][part]
+        for part in range(len(upper[0]))
+        for column in range(0, len(upper), 2)
+        for line in (upper, lower)
+        for second in (0, 1)
+    ]
+    with kernel.loop(writer.rounds, unroll=1, hint="round") as index:
+        sums = [kernel.variable(constant(0, FLOAT32), "sum") for _ in totals]
+        intrinsics.multiply_warpgroup(kernel, sums, pieces[0], pieces[1], columns.tile(index))
+        intrinsics.await_copies(kernel, spec.stages - 4)
+        intrinsics.publish_tiles(kernel)  # here it finds no load to wait for
+        intrinsics.staggered_barrier(kernel, leads.equals(False))
+        writer.fetch(kernel.let(index + (spec.stages - 1), "next"))
+        columns.store(index + 2, waiting)
+        for variables, value in zip(waiting, columns.load(index + 3)):
+            writer.arithmetic.update(variables, value)
+        for total, value in zip(totals, sums):
+            kernel.assign(total, total + value)
+        for held, piece in zip(pieces, _row_pieces(writer, index + 1)):
+            for variable, value in zip(held, piece):
+                kernel.assign(variable, value)
+        intrinsics.staggered_barrier(kernel, leads)
+
+
+def _row_pieces(writer: ProductWriter, index: Value) -> tuple[Sequence[Value], Sequence[Value]]:
+    """After the last round these are left-overs, which nothing uses."""
+    spec, warp = writer.spec, writer.warp
+    read, inside = writer.reader(spec.rows, index), writer.depth_test(index)
+    levels = range(0, spec.size(spec.depth), TILE_DEPTH)
+    fragments = [warp.fragment(read, warp.rows(), first, inside) for first in levels]
+    return split(writer.kernel, [x for part in zip(*fragments) for values in part for x in values])
+
+
+class _Columns:
+    """Each thread moves some quads of the columns' input, so that a warp's stores do not clash."""
+
+    def __init__(self, writer: ProductWriter) -> None:
+        self._writer, self._kernel = writer, writer.kernel
+        kernel, spec = writer.kernel, writer.spec
+        (number,) = spec.columns.inputs
+        self._tensor = tensor = writer.step.inputs[number]
+        self._source = writer.source(number)
+        self._width = width = spec.columns.tiles * TILE_COLUMNS
+        self._quads = quads = round_up(spec.size(spec.depth), TILE_DEPTH) // _QUAD
+        fastest = tensor.memory_order()[-1]
+        if fastest in spec.depth:
+            low, quad, high = digits(kernel, THREAD, [TILE_COLUMNS, quads, 1])
+            column, spans = low + high * TILE_COLUMNS, (spec.threads // quads // 8 * 8, quads)
+        else:
+            column, quad = digits(kernel, THREAD, [width, 1])
+            spans = (width, spec.threads // width)
+        column, quad = kernel.let(column, "column"), kernel.let(quad, "quad")
+        active = (
+            TRUE if spans[0] * spans[1] == spec.threads else (column < spans[0]) & (quad < spans[1])
+        )
+        self._items = []
+        for across in range(ceil_div(width, spans[0])):
+            for down in range(ceil_div(quads, spans[1])):
+                at, own = (column + across * spans[0], quad + down * spans[1]), active
+                own &= at[0] < width if (across + 1) * spans[0] > width else TRUE
+                own &= at[1] < quads if (down + 1) * spans[1] > quads else TRUE
+                self._items.append((*at, kernel.let(own, "own")))
+        self._together = 1
+        if spec.depth[0] == fastest:
+            line = replace(tensor, modes=(fastest,), shape=(spec.sides[fastest],), strides=(1,))
+            self._together = min(vector_width([tensor, line], spec.box), _QUAD)
+
+    def tile(self, index: Value) -> Buffer:
+        spec = self._writer.spec
+        start = (index % SPLIT_TILES).to(INT32) * spec.split_tile_bytes
+        return self._kernel.shared(start + spec.stages * spec.stage_bytes, FLOAT32, "pieces")
+
+    def load(self, index: Value) -> list[Number]:
+        """This thread's numbers for a round, with zeros beyond the tensor and the last round."""
+        writer, spec, tensor = self._writer, self._writer.spec, self._tensor
+        window = writer.depth_window(index)
+        source = self._source.advance(window.start(tensor))
+        modes, exists = spec.columns.modes, self._kernel.let(index < writer.rounds, "exists")
+        is_deeper = spec.size(spec.depth) < self._quads * _QUAD
+        loaded = []
+        for column, quad, own in self._items:
+            valid = (
+                exists
+                & own
+                & writer.inside(modes, column, writer.window.limits, spec.size(modes) < self._width)
+            )
+            line = source.advance(writer.offset(tensor, modes, column))
+            moving, fixed = quad.plus_constant()
+            for ahead in range(0, _QUAD, self._together):
+                level = moving * _QUAD + (fixed * _QUAD + ahead)
+                inside = valid & writer.inside(spec.depth, level, window.limits, is_deeper)
+                loaded += line.read_each(
+                    writer.offset(tensor, spec.depth, level), self._together, inside
+                )
+        return loaded
+
+    def store(self, index: Value, loaded: Sequence[Number]) -> None:
+        kernel, arithmetic = self._kernel, self._writer.arithmetic
+        tile, count = self.tile(index), numbers.parts(arithmetic.dtype)
+        width, quads = count * self._width, count * self._quads
+        for number, (column, quad, own) in enumerate(self._items):
+            terms = [arithmetic.term(self._tensor, x) for x in loaded[_QUAD * number :][:_QUAD]]
+            real, *imaginary = (split(kernel, part) for part in zip(*terms))
+            blocks = {(0, 0): real}
+            for pieces in imaginary:
+                negated = tuple([-value for value in piece] for piece in pieces)
+                blocks |= {(1, 1): real, (0, 1): pieces, (1, 0): negated}  # type: ignore[dict-item]
+            start = kernel.advance(tile, ((quad * width + column) * _QUAD).to(INT32))
+            for (down, across), pieces in blocks.items():
+                for piece, values in enumerate(pieces):
+                    at = (piece * quads + down * self._quads) * width + across * self._width
+                    kernel.store(start, at * _QUAD, pack(values), own)
