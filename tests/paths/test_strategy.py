@@ -126,3 +126,4 @@ def test_missing_cuquantum_is_named(monkeypatch):
 def test_cuquantum_finds_the_cheap_order():
     pytest.importorskip("cuquantum.tensornet")
     assert frozenset({2, 3}) in groupings(only_path("cuquantum"))
+    assert len(only_path("cuquantum", parse("ab,bc,,cd->ad", default=20))) == 3

@@ -85,8 +85,10 @@ def _cuquantum(
         ) from error
     # Its search reads only shapes, but its interface takes arrays.
     arguments: list[Any] = []
-    for term in map(sorted, inputs):
-        arguments += [np.empty([sizes[label] for label in term], np.float32), term]
+    for operand, term in enumerate(inputs):
+        # It refuses a scalar, so that gets a short mode of its own.
+        labels = sorted(term) or [f"scalar {operand}"]
+        arguments += [np.empty([sizes.get(label, 2) for label in labels], np.float32), labels]
     options = {"samples": 16, "seed": 0, "threads": 1, "slicing": {"disable_slicing": 1}}
     steps, _ = tensornet.contract_path(*arguments, sorted(output), optimize=options)
     return steps
