@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tensoralg import settings
+from tensoralg.api.operands import gpu_library, has_own_dispatch, is_device_array, is_dlpack_array
 from tensoralg.engines.eig.outcome import Outcome, Status, blank_outcome
 
 _MOST_MATRICES_NAMED = 20
@@ -35,7 +36,7 @@ def eig(a: Any, **options: Any) -> EigResult:
     array([[1.+0.j, 0.+0.j],
            [0.+0.j, 1.+0.j]])
     """
-    return EigResult(*_decompose(a, True, settings.current().updated(options)))
+    return EigResult(*_decompose(a, True, options))
 
 
 def eigvals(a: Any, **options: Any) -> Any:
@@ -44,21 +45,33 @@ def eigvals(a: Any, **options: Any) -> Any:
     >>> eigvals([[0, -1], [1, 0]])
     array([0.+1.j, 0.-1.j])
     """
-    return _decompose(a, False, settings.current().updated(options))[0]
+    return _decompose(a, False, options)[0]
 
 
-def _decompose(a: Any, wants_vectors: bool, options: settings.Options) -> list[Any]:
-    cupy = sys.modules.get("cupy")
-    if cupy is not None and isinstance(a, cupy.ndarray):
-        with a.device:
-            return _solve(cupy, a, wants_vectors, options)
-    a = np.asarray(a)
-    if options.device == "cuda":
-        import cupy as gpu
+def _decompose(a: Any, wants_vectors: bool, options: dict[str, Any]) -> list[Any]:
+    if type(a) is not np.ndarray:
+        if has_own_dispatch(a):
+            with settings.options(**options):
+                results = np.linalg.eig(a) if wants_vectors else [np.linalg.eigvals(a)]
+            return [x if x.dtype.kind == "c" else x + 0j for x in results]
+        if is_dlpack_array(a):
+            from tensoralg.api.foreign.dlpack import borrowed, returned
 
-        a = gpu.asarray(a.astype(_working_dtype(a.dtype), copy=False))
-        return [result.get() for result in _solve(gpu, a, wants_vectors, options)]
-    return _solve(np, a, wants_vectors, options)
+            return [returned(x, a) for x in _decompose(borrowed(a), wants_vectors, options)]
+        if is_device_array(a):
+            return _solve_on_gpu(a, wants_vectors, settings.current().updated(options))
+        a = np.asarray(a)
+    checked = settings.current().updated(options)
+    if checked.device == "cuda":
+        a = a.astype(_working_dtype(a.dtype), copy=False)
+        return [result.get() for result in _solve_on_gpu(a, wants_vectors, checked)]
+    return _solve(np, a, wants_vectors, checked)
+
+
+def _solve_on_gpu(a: Any, wants_vectors: bool, options: settings.Options) -> list[Any]:
+    array = gpu_library().convert(a)
+    with array.device:
+        return _solve(sys.modules["cupy"], array, wants_vectors, options)
 
 
 def _solve(xp: Any, a: Any, wants_vectors: bool, options: settings.Options) -> list[Any]:

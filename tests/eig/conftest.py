@@ -1,17 +1,16 @@
 import numpy as np
 import pytest
+import standin
 
 from tensoralg.settings import options
 
 
 @pytest.fixture(scope="session")
 def gpu():
-    cupy = pytest.importorskip("cupy", reason="needs CuPy and a GPU")
-    try:
-        cupy.zeros(1)
-    except cupy.cuda.runtime.CUDARuntimeError:
-        pytest.skip("needs a GPU")
-    return cupy
+    """The real CuPy. The stand-in cannot run CUDA text or xgeev."""
+    if not standin.has_real_gpu():
+        pytest.skip("no GPU")
+    return pytest.importorskip("cupy")
 
 
 @pytest.fixture(params=["cpu", "gpu kernel", "gpu cusolver"])

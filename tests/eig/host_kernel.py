@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tensoralg.engines.eig.launch import DeviceLimits, plan_launch
+from tensoralg.engines.eig.launch import plan_launch
 from tensoralg.engines.eig.outcome import blank_outcome
 from tensoralg.engines.eig.source import kernel_source
 
-H100 = DeviceLimits(multiprocessors=132, shared_bytes=232_448)
+H100_SHARED = 232_448
 
 PROLOGUE = r"""
 #include <math.h>
@@ -92,10 +92,12 @@ def _compiled(dtype, teams_per_block):
         return ctypes.CDLL(str(library))
 
 
-def solve(stack, wants_vectors=True, *, team_size=1, falling=False, limits=H100, memory_limit=None):
+def solve(
+    stack, wants_vectors=True, *, team_size=1, falling=False, shared=H100_SHARED, memory_limit=None
+):
     """Like the GPU's route, but with `team_size` threads where a team is a whole block."""
     count, n, _ = stack.shape
-    launch = plan_launch(count, n, stack.dtype, wants_vectors, limits, memory_limit)
+    launch = plan_launch(count, n, stack.dtype, wants_vectors, shared, memory_limit)
     outcome = blank_outcome(np, stack, wants_vectors)
     guard = 1024
     far = np.full(launch.far_bytes + guard, 0xFF, np.uint8)

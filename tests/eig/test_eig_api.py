@@ -119,3 +119,26 @@ def test_lists_and_either_byte_order():
 def test_an_engine_that_cannot_run_says_so(engine):
     with pytest.raises(ValueError, match=engine):
         ta.eig(np.eye(2), engine=engine)
+
+
+def test_tensors_are_answered_in_kind():
+    torch = pytest.importorskip("torch")
+    values, vectors = ta.eig(torch.diag(torch.tensor([1.0, 2.0])))
+    assert torch.equal(values, torch.tensor([1, 2], dtype=torch.complex64))
+    assert torch.equal(vectors, torch.eye(2, dtype=torch.complex64))
+    with pytest.raises(RuntimeError, match="gradient"):
+        ta.eigvals(torch.eye(2, requires_grad=True))
+
+
+def test_a_type_with_its_own_dispatch_gets_the_call():
+    class Quantity:
+        def __array_function__(self, function, types, args, kwargs):
+            return np.array([5.0 if function is np.linalg.eigvals else 0.0])
+
+    assert ta.eigvals(Quantity()).tolist() == [5]
+
+
+def test_a_wrapped_array_also_gives_complex_results():
+    values, vectors = ta.eig(ta.Tensor(np.eye(2, dtype=np.float32)))
+    assert type(values) is type(vectors) is ta.Tensor
+    assert values.dtype == vectors.dtype == np.complex64

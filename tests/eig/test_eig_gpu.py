@@ -56,3 +56,13 @@ def test_host_arrays_can_visit_the_gpu(gpu):
     values, vectors = ta.eig(stack, device="cuda")
     assert type(values) is type(vectors) is np.ndarray
     check_decomposition(stack, values, vectors, names)
+
+
+def test_cuda_tensors_are_answered_in_kind(gpu):
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available():
+        pytest.skip("PyTorch has no CUDA")
+    stack, names = hard_stack(4, DTYPES[1])
+    values, vectors = ta.eig(torch.from_numpy(stack).cuda())
+    assert values.is_cuda and vectors.is_cuda
+    check_decomposition(stack, values.cpu().numpy(), vectors.cpu().numpy(), names)

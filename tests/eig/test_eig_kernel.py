@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 from matrices import DTYPES, check_decomposition, hard_stack, residuals, spectrum_distance
 
-from tensoralg.engines.eig.launch import LARGEST_FOR_KERNEL, DeviceLimits, plan_launch
+from tensoralg.engines.eig.launch import LARGEST_FOR_KERNEL, plan_launch
 from tensoralg.engines.eig.outcome import Status
 from tensoralg.engines.eig.source import kernel_source
 
@@ -35,10 +35,10 @@ def test_neither_team_size_nor_order_of_threads_changes_a_bit(dtype, team_size, 
     assert np.array_equal(together.vectors, alone.vectors)
 
 
-@pytest.mark.parametrize(("n", "shared_bytes"), [(4, 4000), (12, 400), (12, 2000), (12, 3000)])
+@pytest.mark.parametrize(("n", "shared_bytes"), [(4, 4000), (12, 400), (12, 2000), (20, 9000)])
 def test_blocks_reuse_a_limited_workspace(n, shared_bytes):
     stack, _ = hard_stack(n, FLOAT64, each=4)
-    limited = host_kernel.solve(stack, limits=DeviceLimits(1, shared_bytes), memory_limit=30_000)
+    limited = host_kernel.solve(stack, shared=shared_bytes, memory_limit=30_000)
     assert np.array_equal(limited.vectors, host_kernel.solve(stack).vectors)
 
 
@@ -84,10 +84,10 @@ def test_entries_from_the_whole_range_do_no_worse_than_in_lapack(n, dtype):
     assert spoiled <= 1.25 * np.sum(residuals(stack, *np.linalg.eig(stack)) > 1e-13) + 5
 
 
-@pytest.mark.parametrize("shared_bytes", [48 * 1024, host_kernel.H100.shared_bytes])
+@pytest.mark.parametrize("shared_bytes", [48 * 1024, host_kernel.H100_SHARED])
 def test_every_launch_fits_the_device(shared_bytes):
     for n in range(1, LARGEST_FOR_KERNEL + 1):
-        launch = plan_launch(10**6, n, DTYPES[3], True, DeviceLimits(100, shared_bytes))
+        launch = plan_launch(10**6, n, DTYPES[3], True, shared_bytes)
         assert 0 < launch.shared_bytes <= shared_bytes
         assert launch.far_bytes <= 2**30
 

@@ -5,19 +5,16 @@ from typing import Any
 import numpy as np
 
 from tensoralg.caching import memoize
-from tensoralg.engines.eig.launch import DeviceLimits, plan_launch
+from tensoralg.engines.eig.launch import plan_launch
 from tensoralg.engines.eig.outcome import Outcome, blank_outcome
 from tensoralg.engines.eig.source import KERNEL_NAME, kernel_source
 
 
 @memoize(64)
-def device_limits(device: int) -> DeviceLimits:
+def _shared_limit(device: int) -> int:
     import cupy
 
-    attributes = cupy.cuda.Device(device).attributes
-    return DeviceLimits(
-        attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"]
-    )
+    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
 
 
 @memoize(64)
@@ -26,7 +23,7 @@ def _kernel(dtype: np.dtype, teams_per_block: int, device: int) -> Any:
 
     source = kernel_source(dtype, teams_per_block)
     kernel = cupy.RawKernel(source, KERNEL_NAME, options=("--std=c++17",))
-    kernel.max_dynamic_shared_size_bytes = device_limits(device).shared_bytes
+    kernel.max_dynamic_shared_size_bytes = _shared_limit(device)
     return kernel
 
 
@@ -35,7 +32,7 @@ def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
 
     count, n, _ = stack.shape
     device = stack.device.id
-    launch = plan_launch(count, n, stack.dtype, wants_vectors, device_limits(device), memory_limit)
+    launch = plan_launch(count, n, stack.dtype, wants_vectors, _shared_limit(device), memory_limit)
     outcome = blank_outcome(cupy, stack, wants_vectors)
     statuses = cupy.empty(count, np.int8)
     far = cupy.empty(launch.far_bytes, np.uint8)

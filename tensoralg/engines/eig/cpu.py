@@ -38,14 +38,18 @@ def solve(stack: np.ndarray, wants_vectors: bool, threads: int | None) -> Outcom
         for first, last in _split(start, stop, max(1, (stop - start) // piece)):
             _solve_piece(stack, outcome, first, last)
 
-    blas_threads = 1 if workers > 1 else threads
-    is_limited = blas_threads is not None and n >= _SMALLEST_THREADED_BY_BLAS
-    with limited_blas(thread_count(blas_threads)) if is_limited else contextlib.nullcontext():
+    with _blas_limit(n, 1 if workers > 1 else threads):
         if workers > 1:
             run_parallel([functools.partial(solve_share, *s) for s in _split(0, count, workers)])
         else:
             solve_share(0, count)
     return outcome
+
+
+def _blas_limit(n: int, threads: int | None) -> contextlib.AbstractContextManager[None]:
+    if threads is None or n < _SMALLEST_THREADED_BY_BLAS:
+        return contextlib.nullcontext()
+    return limited_blas(min(threads, thread_count(None)))
 
 
 def _split(start: int, stop: int, parts: int) -> list[tuple[int, int]]:

@@ -20,11 +20,9 @@ def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
 
     count, n, _ = stack.shape
     outcome = blank_outcome(cupy, stack, wants_vectors)
-    largest = _largest_parts(stack)
-    if not np.isfinite(largest).all():
-        outcome.statuses[~np.isfinite(largest)] = Status.NOT_FINITE
+    outcome.statuses[~cupy.isfinite(stack).all(axis=(1, 2)).get()] = Status.NOT_FINITE
+    if outcome.statuses.any():
         return outcome
-    factors = _range_factors(largest)
 
     # xgeev reads columns and overwrites them, so each matrix is copied into this one.
     matrix = cupy.empty((n, n), stack.dtype, order="F")
@@ -46,12 +44,13 @@ def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
         on_host = cupyx.empty_pinned(host_bytes, np.uint8)
         workspace = (on_device.data.ptr, device_bytes, on_host.ctypes.data, host_bytes)
         for index in range(count):
-            cupy.multiply(stack[index], factors[index], out=matrix)
+            matrix[...] = stack[index]
             cusolverDn.xgeev(*operands(index), *workspace, infos[index].data.ptr)
             if outcome.vectors is not None:
                 _unpack(packed, outcome.values[index], outcome.vectors[index])
-            if factors[index] != 1:
-                outcome.values[index] *= 1 / factors[index]
+                # xgeev can report success and give NaN vectors, as for defective pairs.
+                lengths = cupy.linalg.norm(outcome.vectors[index], axis=0)
+                infos[index] |= ~(abs(lengths - 1) < 0.01).all()
         # This also waits until the workspace is no longer in use.
         outcome.statuses[infos.get() != 0] = Status.NOT_CONVERGED
     return outcome
@@ -70,21 +69,6 @@ def _session() -> Iterator[tuple[int, int]]:
         yield handle, parameters
     finally:
         cusolverDn.destroy_params(parameters)
-
-
-def _largest_parts(stack: Any) -> np.ndarray:
-    """The largest real or imaginary part of each matrix. A NaN carries through."""
-    parts = (stack.real, stack.imag) if stack.dtype.kind == "c" else (stack,)
-    extremes = [end(axis=(1, 2)) for part in parts for end in (part.min, part.max)]
-    return np.abs([extreme.get() for extreme in extremes]).max(axis=0)
-
-
-def _range_factors(largest: np.ndarray) -> np.ndarray:
-    """Powers of two that bring each matrix to where products of its entries are normal numbers."""
-    precision = np.finfo(largest.dtype)
-    limit = -precision.minexp // 2 - precision.nmant
-    exponents = np.frexp(largest)[1]
-    return np.ldexp(np.ones_like(largest), np.clip(exponents, -limit, limit) - exponents)
 
 
 def _unpack(packed: Any, values: Any, vectors: Any) -> None:

@@ -8,14 +8,13 @@ WARP = 32
 LARGEST_FOR_KERNEL = 512
 _LARGEST_BLOCK = 256  # The kernel's launch bound.
 _LINES = 3  # Scratch, scales and origins, of n entries each.
-_LARGEST_FOR_ONE_THREAD = 6
+# On an H100, 100,000 matrices of size 8 take 8 ms with a thread each and 20 ms with a warp each.
+# At size 12 the two are level.
+_LARGEST_FOR_ONE_THREAD = 8
+# Above this, it pays to fit more blocks on a multiprocessor by keeping only the Hessenberg matrix
+# near: 10 ms against 16 ms for 10,000 matrices of size 32 on an H100.
+_BYTES_WORTH_KEEPING_NEAR = 8192
 _FAR_BYTES = 2**30
-
-
-@dataclasses.dataclass(frozen=True)
-class DeviceLimits:
-    multiprocessors: int
-    shared_bytes: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,7 +35,7 @@ def plan_launch(
     n: int,
     dtype: np.dtype,
     wants_vectors: bool,
-    limits: DeviceLimits,
+    shared_limit: int,
     memory_limit: int | None = None,
 ) -> Launch:
     teams = WARP if n <= _LARGEST_FOR_ONE_THREAD else 1
@@ -46,7 +45,8 @@ def plan_launch(
     line_bytes = n * teams * np.promote_types(dtype, np.float64).itemsize
     matrix_bytes = pitch * line_bytes
     matrices = 3 if wants_vectors else 1
-    near = min(matrices, (limits.shared_bytes - _LINES * line_bytes) // matrix_bytes)
+    wanted = matrices if matrices * matrix_bytes <= _BYTES_WORTH_KEEPING_NEAR else 1
+    near = min(wanted, (shared_limit - _LINES * line_bytes) // matrix_bytes)
 
     blocks = min(-(-count // teams), 2**31 - 1)
     far_per_block = (matrices - near) * matrix_bytes
@@ -74,4 +74,9 @@ def require_memory(needed: int, memory_limit: int | None, n: int) -> None:
 
 
 def kernel_is_faster(count: int, n: int) -> bool:
+    """The kernel solves many matrices in the time of one, but xgeev is quicker on one large one.
+
+    One float64 matrix on an H100, kernel against xgeev: 17 and 26 ms at size 128, 126 and 50 ms
+    at 256, 382 and 74 ms at 384.
+    """
     return n <= 128 or (n <= LARGEST_FOR_KERNEL and count >= (n / 128) ** 2)

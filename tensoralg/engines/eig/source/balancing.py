@@ -14,7 +14,7 @@ INLINE double bring_into_range(const Problem& p, double largest) {
     if (-EXPONENT_RANGE <= exponent && exponent <= EXPONENT_RANGE) return 1;
     int excess = exponent > 0 ? exponent - EXPONENT_RANGE : exponent + EXPONENT_RANGE;
     double factor = ldexp(1.0, -excess);
-    SHARE(j, 0, p.n - 1) for (int i = 0; i < p.n; ++i) p.h(i, j) = p.h(i, j) * factor;
+    SHARE(j, 0, p.n - 1) LOOP(int i = 0; i < p.n; ++i) p.h(i, j) = p.h(i, j) * factor;
     barrier();
     return 1 / factor;
 }
@@ -33,7 +33,7 @@ INLINE void exchange_indices(const Problem& p, int a, int b) {
 // The last row of m whose part in low..high is zero off the diagonal, or -1.
 INLINE int isolated_row(const Problem& p, Matrix m) {
     return int(team_largest(p, p.low, p.high, [&](int i) {
-        for (int j = p.low; j <= p.high; ++j)
+        LOOP(int j = p.low; j <= p.high; ++j)
             if (j != i && !is_zero(m(i, j))) return 0.0;
         return i + 1.0;
     })) - 1;
@@ -41,9 +41,9 @@ INLINE int isolated_row(const Problem& p, Matrix m) {
 
 // Moves such rows to the bottom and such columns to the left: their eigenvalues are exact.
 INLINE void isolate_eigenvalues(Problem& p) {
-    for (int i; p.low < p.high && (i = isolated_row(p, p.h)) >= 0; --p.high)
+    LOOP(int i; p.low < p.high && (i = isolated_row(p, p.h)) >= 0; --p.high)
         exchange_indices(p, i, p.high);
-    for (int j; p.low < p.high && (j = isolated_row(p, p.h.transposed())) >= 0; ++p.low)
+    LOOP(int j; p.low < p.high && (j = isolated_row(p, p.h.transposed())) >= 0; ++p.low)
         exchange_indices(p, j, p.low);
 }
 
@@ -71,9 +71,9 @@ INLINE double balancing_factor(const Problem& p, int i) {
 
 INLINE void balance(const Problem& p) {
     bool changed = true;
-    for (int pass = 0; changed && pass < BALANCING_PASSES; ++pass) {
+    LOOP(int pass = 0; changed && pass < BALANCING_PASSES; ++pass) {
         changed = false;
-        for (int i = p.low; i <= p.high; ++i) {
+        LOOP(int i = p.low; i <= p.high; ++i) {
             double factor = balancing_factor(p, i);
             if (factor == 1) continue;
             changed = true;

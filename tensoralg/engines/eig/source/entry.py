@@ -6,7 +6,7 @@ INLINE double load(const Problem& p, const char* input, long long row_stride,
                    long long column_stride) {
     double flaws = team_largest(p, 0, p.n - 1, [&](int j) {
         bool finite = true;
-        for (int i = 0; i < p.n; ++i) {
+        LOOP(int i = 0; i < p.n; ++i) {
             Scalar entry;
             convert(entry, *(const Input*)(input + i * row_stride + j * column_stride));
             finite &= is_finite(entry);
@@ -55,7 +55,7 @@ extern "C" __global__ void __launch_bounds__(TEAMS == 1 ? 256 : TEAMS) solve_sta
 ) {
     Problem p = lay_out(n, vectors != nullptr, pitch, near_matrices, far);
     long long first = (long long)blockIdx.x * TEAMS + team_in_block();
-    for (long long m = first; m < count; m += (long long)gridDim.x * TEAMS) {
+    LOOP(long long m = first; m < count; m += (long long)gridDim.x * TEAMS) {
         double largest = load(p, stack + m * matrix_stride, row_stride, column_stride);
         Status status =
             largest < 0 ? NOT_FINITE : solve(p, largest, values + m * n, vectors + m * n * n);

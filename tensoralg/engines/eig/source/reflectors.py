@@ -36,12 +36,12 @@ struct LongVector {
         along = along * weight;
         // Each load would wait for the store before it, so four go ahead together.
         int i = 0;
-        for (; i + 4 <= count; i += 4) {
+        LOOP(; i + 4 <= count; i += 4) {
             Scalar updated[4];
             for (int k = 0; k < 4; ++k) updated[k] = y[i + k] - at<CONJUGATED>(i + k) * along;
             for (int k = 0; k < 4; ++k) y[i + k] = updated[k];
         }
-        for (; i < count; ++i) y[i] = y[i] - at<CONJUGATED>(i) * along;
+        LOOP(; i < count; ++i) y[i] = y[i] - at<CONJUGATED>(i) * along;
     }
 };
 
@@ -79,7 +79,7 @@ INLINE void transform(const Problem& p, const Reflector& r, const Vector& v, int
 }
 
 INLINE void reduce_to_hessenberg(const Problem& p) {
-    for (int k = p.low + 1; k < p.high; ++k) {
+    LOOP(int k = p.low + 1; k < p.high; ++k) {
         Line<Scalar> x = p.h.column(k - 1).from(k);
         int count = p.high - k + 1;
         Reflector r = reflector_for(x, count);

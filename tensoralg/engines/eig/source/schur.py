@@ -77,7 +77,7 @@ INLINE void start_bulge(Matrix h, int top, Shifts shifts, Scalar (&x)[3]) {
 // Reflects x at `top`, then chases the bulge that this makes down to p.high.
 INLINE void sweep(const Problem& p, int top, Scalar (&x)[3]) {
     barrier();
-    for (int k = top; k < p.high; ++k) {
+    LOOP(int k = top; k < p.high; ++k) {
         int count = k + 2 <= p.high ? 3 : 2;
         if (k > top)
             for (int i = 0; i < 3; ++i) x[i] = i < count ? p.h(k + i, k - 1) : Scalar(0);

@@ -7,9 +7,11 @@ INLINE int team_in_block() { return TEAMS == 1 ? 0 : threadIdx.x; }
 INLINE bool is_leader() { return team_rank() == 0; }
 INLINE void barrier() { if (TEAMS == 1) __syncthreads(); }
 
+// A loop that is not unrolled. Only the few innermost sums repay the compiler's time for that.
+#define LOOP _Pragma("unroll 1") for
+
 // Shares out first..last, both included, among the team.
-#define SHARE(i, first, last) \
-    _Pragma("unroll 1") for (int i = (first) + team_rank(); i <= (last); i += team_size())
+#define SHARE(i, first, last) LOOP(int i = (first) + team_rank(); i <= (last); i += team_size())
 
 template <class Item> struct Line {
     Item* data;
@@ -45,14 +47,14 @@ INLINE double team_largest(const Problem& p, int first, int last, Measure measur
     SHARE(i, first, last) p.scratch[i] = measure(i);
     barrier();
     double largest = 0;
-    for (int i = first; i <= last; ++i) largest = fmax(largest, size(p.scratch[i]));
+    LOOP(int i = first; i <= last; ++i) largest = fmax(largest, size(p.scratch[i]));
     barrier();
     return largest;
 }
 
 INLINE double largest_size(Line<Scalar> x, int count) {
     double largest = 0;
-    for (int i = 0; i < count; ++i) largest = fmax(largest, size(x[i]));
+    LOOP(int i = 0; i < count; ++i) largest = fmax(largest, size(x[i]));
     return largest;
 }
 

@@ -76,7 +76,7 @@ INLINE void back_substitute(const Problem& p, PackedVector x) {
     }
     // A repeated eigenvalue gives a zero pivot, which is moved by a rounding error.
     double least = fmax(EPSILON * size(value), TINY);
-    for (int known = x.k; known > 0;) {
+    LOOP(int known = x.k; known > 0;) {
         int i = known - 1;
         bool is_block = starts_pair(p, i - 1);
         Complex lower = right_side(p.h.row(i), x, known);
@@ -90,14 +90,14 @@ INLINE void back_substitute(const Problem& p, PackedVector x) {
         }
         x.set(i, lower);
         if (shrink != 1)
-            for (int j = known; j <= x.last(); ++j) x.set(j, x[j] * shrink);
+            LOOP(int j = known; j <= x.last(); ++j) x.set(j, x[j] * shrink);
         known -= is_block ? 2 : 1;
     }
 }
 
 // Sets v to the eigenvector of the balanced matrix that x stands for.
 INLINE void leave_schur_basis(const Problem& p, PackedVector x, PackedVector v) {
-    for (int i = 0; i < p.n; ++i) {
+    LOOP(int i = 0; i < p.n; ++i) {
         Complex sum = 0;
         for (int j = 0; j <= x.last(); ++j) sum = sum + conjugate(p.basis(j, i)) * x[j];
         v.set(i, sum);
@@ -107,10 +107,10 @@ INLINE void leave_schur_basis(const Problem& p, PackedVector x, PackedVector v) 
 // Returns the index of the largest entry, which now has a size between 1 and 2.
 INLINE int normalise_roughly(PackedVector v, int n) {
     double largest = 0;
-    for (int i = 0; i < n; ++i) largest = fmax(largest, size(v[i]));
+    LOOP(int i = 0; i < n; ++i) largest = fmax(largest, size(v[i]));
     double factor = 1 / power_of_two_below(largest);
     int peak = 0;
-    for (int i = 0; i < n; ++i) {
+    LOOP(int i = 0; i < n; ++i) {
         v.set(i, v[i] * factor);
         if (squared(v[i]) > squared(v[peak])) peak = i;
     }
@@ -120,10 +120,10 @@ INLINE int normalise_roughly(PackedVector v, int n) {
 // Undoes the balancing, and stores v with length 1 and its largest entry real and positive.
 INLINE void store_vector(const Problem& p, PackedVector v, Output* vectors) {
     normalise_roughly(v, p.n);
-    for (int i = 0; i < p.n; ++i) v.set(i, v[i] * p.scale[i]);
+    LOOP(int i = 0; i < p.n; ++i) v.set(i, v[i] * p.scale[i]);
     int peak = normalise_roughly(v, p.n);
     Complex factor = conjugate(phase(v[peak])) / length(v, p.n).boosted;
-    for (int i = 0; i < p.n; ++i) {
+    LOOP(int i = 0; i < p.n; ++i) {
         Complex entry = v[i] * factor;
         if (i == peak || (IS_REAL && !v.is_pair)) entry.im = 0;
         Output* target = vectors + p.origin[i] * p.n + v.k;
