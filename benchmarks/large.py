@@ -55,21 +55,14 @@ def measured_peak(xp, call):
 
 
 def limit_cases(device):
-    n = 2 if device == "cuda" else 1
-    yield "cube", CUBE, [(48 * n,) * 3] * 8, "float64"
-    yield "ring", "ab,bc,cd,da->", [(2000 * n * n,) * 2] * 4, "float64"
-    yield (
-        "four_index",
-        "pi,qj,ijkl,rk,sl->pqrs",
-        [*[(64 * n,) * 2] * 2, (64 * n,) * 4, *[(64 * n,) * 2] * 2],
-        "float64",
+    side, ring, orbitals, rows = (
+        (96, 6000, 96, 80_000) if device == "cuda" else (48, 2000, 64, 20_000)
     )
-    yield (
-        "bilinear",
-        "ni,kij,nj->nk",
-        [(20_000 * n**3, 128), (32, 128, 128), (20_000 * n**3, 128)],
-        "float64",
-    )
+    basis, vectors = [(orbitals, orbitals)] * 2, (rows, 128)
+    yield "cube", CUBE, [(side,) * 3] * 8, "float64"
+    yield "ring", "ab,bc,cd,da->", [(ring, ring)] * 4, "float64"
+    yield "four_index", "pi,qj,ijkl,rk,sl->pqrs", [*basis, (orbitals,) * 4, *basis], "float64"
+    yield "bilinear", "ni,kij,nj->nk", [vectors, (32, 128, 128), vectors], "float64"
     for case in workloads.shipped(device):
         if case.family == "network":
             yield case.name, case.subscripts, case.shapes, case.dtype
@@ -79,13 +72,15 @@ def limit(arguments):
     """The limit is a tenth of the peak of the plan that has none."""
     xp = __import__("cupy") if arguments.device == "cuda" else np
     wait = xp.cuda.runtime.deviceSynchronize if xp is not np else lambda: None
-    rng = xp.random.default_rng(0)
+    rng = np.random.default_rng(0)
     print(f"{'case':28}{'limit MiB':>10}{'peak MiB':>10}{'whole ms':>10}{'sliced ms':>10}", end="")
-    print(f"{'ratio':>7}{'plan s':>8}{'error':>9}")
+    print(f"{'ratio':>7}{'plan s':>8}{'error':>9}", flush=True)
     for name, subscripts, shapes, dtype in limit_cases(arguments.device):
         if arguments.only and name not in arguments.only:
             continue
-        operands = [(rng.random(x) / math.prod(x) ** 0.25).astype(dtype) for x in shapes]
+        operands = [
+            xp.asarray((rng.random(x) / math.prod(x) ** 0.25).astype(dtype)) for x in shapes
+        ]
         whole = ta.plan(subscripts, *operands)
         if whole.peak_bytes < LEAST_PEAK_BYTES:
             continue
@@ -93,7 +88,7 @@ def limit(arguments):
         sliced = ta.plan(subscripts, *operands, memory_limit=room)
         planning = time.perf_counter() - start
         calls = [lambda plan=plan, operands=operands: plan(*operands) for plan in (whole, sliced)]
-        wanted, got = (call() for call in calls)
+        wanted, got = (call() if xp is np else call().get() for call in calls)
         error = float(abs(got - wanted).max() / abs(wanted).max())
         peak = measured_peak(xp, calls[1]) - got.nbytes
         before, after = (best_seconds(call, wait) for call in calls)

@@ -92,13 +92,41 @@ def _guarding_operands(
             )
         return other(safe, target, scalars)
 
+    if library.on_gpu:
+        return _checking_addresses(runner, run_on_copies, library, layouts, out)
+
     def run(operands: Sequence[Array], target: Array, scalars: tuple[Any, ...]) -> Array:
-        if on_host and not target.flags.writeable:
+        if not target.flags.writeable:
             raise ValueError("out is read-only")
         for overlaps, operand in zip(tests, operands):
             if overlaps(operand, target):
                 return run_on_copies(operands, target, scalars)
         return runner(operands, target, scalars)
 
-    on_host = not library.on_gpu
     return run
+
+
+def _checking_addresses(
+    apart: Runner, overlapping: Runner, library: Library, layouts: Sequence[Layout], out: Layout
+) -> Runner:
+    """The overlap tests written out, since a small GPU call has only microseconds in all."""
+    address, spans = library.address, [layout.overlapping_distances(out) for layout in layouts]
+
+    def run(operands: Sequence[Array], target: Array, scalars: tuple[Any, ...]) -> Array:
+        here = address(target)
+        for (low, high), operand in zip(spans, operands):
+            if low < address(operand) - here < high:
+                return overlapping(operands, target, scalars)
+        return apart(operands, target, scalars)
+
+    def run_pair(operands: Sequence[Array], target: Array, scalars: tuple[Any, ...]) -> Array:
+        here = address(target)
+        if (
+            low_0 < address(operands[0]) - here < high_0
+            or low_1 < address(operands[1]) - here < high_1
+        ):
+            return overlapping(operands, target, scalars)
+        return apart(operands, target, scalars)
+
+    (low_0, high_0), (low_1, high_1) = spans[0], spans[-1]
+    return run_pair if len(spans) == 2 else run

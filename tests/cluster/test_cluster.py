@@ -77,6 +77,12 @@ def test_semirings_and_half_precision(client):
         assert_same(got, ta.contract("ab,bc,ca->", *operands, semiring=semiring))
 
 
+def test_swapped_bytes_in_and_out(client):
+    operands, out = bilinear(">f8"), np.empty((1000, 20), ">f8")
+    ta.einsum(BILINEAR, *operands, out=out, client=client, memory_limit="200kB")
+    assert_same(out.astype(float), exact(BILINEAR, *bilinear()))
+
+
 def test_each_operand_is_sent_once(client, monkeypatch):
     x, q, _ = bilinear()
     sent, scatter = [], client.scatter

@@ -25,6 +25,7 @@ from tensoralg.planning.steps import dense_strides
 _MOST_TASKS = 512  # more slices than this go in batches, whatever the size of the cluster
 _TASKS_AHEAD = 4  # for each worker thread; finished ones wait on the workers for their turn
 _MOST_RESENDS = 3
+_MOST_LOCAL_FLOPS = 10**8  # take about as long as sending one task
 # A worker also holds operands and results, and Dask pauses it well below its own limit.
 _WORKER_SHARE = 1 / 2
 
@@ -35,9 +36,12 @@ class ClusterRunner(ScheduleRunner):
     def _loop(self, phase: Phase) -> Any:
         options = self.schedule.problem.request.options
         is_heaviest = phase is max(self.schedule.phases, key=lambda phase: phase.seconds)
-        if is_heaviest or phase.slicing.count > 1:
+        if is_heaviest or phase.slicing.count > 1 or phase.flops > _MOST_LOCAL_FLOPS:
             return _RemoteLoop(phase, options.client, options.device)
-        return _LocalLoop(phase.slicing.problem)
+        part = phase.slicing.problem
+        return _LocalLoop(
+            part if options.device is None else part_of(part, part.step, engine="auto")
+        )
 
 
 def worker_room(client: Any, on_gpu: bool) -> float:
@@ -66,7 +70,6 @@ class _LocalLoop:
     """A small phase is not worth a journey."""
 
     def __init__(self, problem: Problem) -> None:
-        problem = part_of(problem, problem.step, engine="auto")
         self._runner = fitted_runner(problem, HOST, *layouts_of(problem.step))
 
     def run(self, arrays: Sequence[Any], target: Any, scalars: Scalars, tick: Tick) -> None:

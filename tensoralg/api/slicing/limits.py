@@ -192,8 +192,7 @@ class _Sent(_Guarded):
                 "client= takes host arrays; pass device='cuda' too if the workers have GPUs"
             )
         self._on_gpu = problem.request.options.device == "cuda"
-        program = program_of(with_native_bytes(problem), self._on_gpu)
-        super().__init__(problem, library, layouts, out, program)
+        super().__init__(problem, library, layouts, out, program_of(problem, self._on_gpu))
 
     def _usual_budget(self) -> Budget:
         from tensoralg.api.slicing.cluster import worker_room
