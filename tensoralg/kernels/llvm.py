@@ -128,7 +128,7 @@ class _Printer(Instructions):
         return self.emit(f"phi {text} {', '.join(results)}") if stored is None else ""
 
     def _loop(self, loop: ir.Loop) -> None:
-        """Tested once before the first pass and then at the bottom, so that a pass has one branch."""
+        """Tested before the first pass and then at the bottom, so that a pass has one branch."""
         counter, body, after = loop.counter, self.fresh("loop"), self.fresh("after")
         variables = self._changed(loop.body)
         carried = [counter, *variables]

@@ -26,15 +26,6 @@ def tiny_blocks(patched):
 
 
 def shrink(set_attribute):
-    for name, value in {
-        "FIRST_CACHE_BYTES": 2**10,
-        "PANEL_BYTES": 2**13,
-        "_DEPTH_BYTES": 2**6,
-        "_CHUNK_BYTES": 2**5,
-        "_NEST_BYTES": 2**10,
-        "_MOST_ROWS": 20,
-        "_LEAST_SIDE": 8,
-    }.items():
-        set_attribute(blocks, name, value)
+    set_attribute(blocks, "PANEL_BYTES", 2**13)
     set_attribute(design, "_TASK_CYCLES", 100)
     set_attribute(design, "_BRIEF_CYCLES", 0)

@@ -20,6 +20,7 @@ from tensoralg.planning.requests import Layout
 from tensoralg.planning.steps import Access
 
 _POOLED_BYTES = 2**16  # NumPy allocates a smaller array sooner than a view of kept memory
+_SHORT_PROGRAM = 16
 _RETRY_SECONDS = 30.0
 
 
@@ -63,16 +64,19 @@ class _Writer:
         self._recipe = Recipe()
         self._arrays: dict[int, Array] = {}  # by slot, for those that are not only in the pool
         self._last = len(layouts) + len(program.instructions) - 1
+        self._options = program.problem.request.options
+        self._is_limited = self._options.memory_limit is not None
         self._offsets, self._pooled_bytes = self._pooled()
 
     def _pooled(self) -> tuple[dict[int, int], int]:
         """Where the intermediates that are in borrowed memory lie, and how much that is."""
         instructions = self._program.instructions
+        least = 0 if self._is_limited else _POOLED_BYTES
         pooled = [
             number
             for number, each in enumerate(instructions[:-1])
             if _is_generated(each)
-            or (each.step.output.nbytes >= _POOLED_BYTES and not each.step.output.dtype.hasobject)
+            or (each.step.output.nbytes >= least and not each.step.output.dtype.hasobject)
         ]
         if not pooled:
             return {}, 0
@@ -83,8 +87,9 @@ class _Writer:
     def runner(self) -> Runner:
         recipe, program, count = self._recipe, self._program, len(self._layouts)
         recipe.lines.append(f"{''.join([f'operand{n}, ' for n in range(count)])}= operands")
+        store = scratch.EXACT if self._is_limited else scratch.INTERMEDIATES
         if self._offsets:
-            taken = recipe.call(scratch.INTERMEDIATES.take, recipe.constant(self._pooled_bytes))
+            taken = recipe.call(store.take, recipe.constant(self._pooled_bytes))
             recipe.lines += [f"memory = {taken}", "pool = memory.array"]
         numbered = enumerate(program.instructions, start=count)
         for is_generated, group in itertools.groupby(numbered, lambda pair: _is_generated(pair[1])):
@@ -93,9 +98,8 @@ class _Writer:
             else:
                 for slot, instruction in group:
                     self._write_numpy(slot, instruction)
-        # Under a limit the memory is freed, since another program of the same call may need the room.
-        if self._offsets and program.problem.request.options.memory_limit is None:
-            recipe.lines.append(recipe.call(scratch.INTERMEDIATES.give_back, "memory"))
+        if self._offsets:
+            recipe.lines.append(recipe.call(store.give_back, "memory"))
         recipe.lines.append(f"return {self._result()}")
         run = recipe.function()
         if not recipe.may_warn:
@@ -109,6 +113,14 @@ class _Writer:
         is_placed = slot in self._offsets or (slot == self._last and self._out is not None)
         target = self._array(slot, step.output) if is_placed else None
         self._arrays[slot] = cast(NumPyRoute, instruction.route).write(self._recipe, inputs, target)
+        self._release(instruction.sources)
+
+    def _release(self, slots: Sequence[int]) -> None:
+        """Free intermediates that have been read, where a long program would pile them up."""
+        if len(self._program.instructions) > _SHORT_PROGRAM:
+            self._recipe.lines += [
+                f"del {self._arrays[x].text}" for x in slots if x in self._arrays
+            ]
 
     def _write_script(self, group: list[tuple[int, Any]]) -> None:
         from tensoralg.engines.cpu.generated.scripts import Launch, Script
@@ -131,8 +143,9 @@ class _Writer:
         launches = [
             Launch(x.route.design, [*map(place_of, x.sources), place_of(slot)]) for slot, x in group
         ]
-        script = Script(launches, len(names), self._program.problem.request.options.threads)
+        script = Script(launches, len(names), self._options)
         recipe.lines.append(recipe.call(script.run, f"({', '.join(names)},)", "scalars"))
+        self._release([slot for _, instruction in group for slot in instruction.sources])
 
     def _array(self, slot: int, tensor: Access) -> Array:
         recipe = self._recipe
@@ -179,7 +192,7 @@ def _is_generated(instruction: Any) -> bool:
 
 @memoize(1)
 def _quiet_context() -> contextvars.Context:
-    """NumPy keeps its error state in a context variable, and copying a context is far quicker than `errstate`."""
+    """NumPy's error state is a context variable, and a context's copy is quicker than errstate."""
     context = contextvars.Context()
     context.run(np.seterr, all="ignore")
     return context

@@ -3,6 +3,7 @@
 import string
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy._core.multiarray import c_einsum  # type: ignore[attr-defined]
@@ -79,7 +80,11 @@ def tiny_runner(request: Request, expression: Expression, given: list[np.dtype])
     subscripts = _spell(expression.inputs, expression.output, modes)
     if request.dtype is None and (request.order, request.casting) == ("K", "safe"):
         return lambda operands, out, scalars: c_einsum(subscripts, *operands)
-    keywords = {"dtype": request.dtype, "order": request.order, "casting": request.casting}
+    keywords: dict[str, Any] = {
+        "dtype": request.dtype,
+        "order": request.order,
+        "casting": request.casting,
+    }
     return lambda operands, out, scalars: c_einsum(subscripts, *operands, **keywords)
 
 

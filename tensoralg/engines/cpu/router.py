@@ -34,7 +34,7 @@ class HostRouter(Router):
         if self._compiles and (engine == "generated" or (engine == "auto" and _is_large(step))):
             from tensoralg.engines.cpu.generated import route
 
-            compiled = list(route.tasks(step, self._cores))
+            compiled = list(route.tasks(step, self._cores, self.options.memory_limit))
         yield from compiled
         if engine in ("auto", "blas"):
             yield from blas.tasks(self, step, self._cores, has_rival=bool(compiled))

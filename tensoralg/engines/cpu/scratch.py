@@ -6,8 +6,7 @@ import numpy as np
 
 from tensoralg.caching import on_clear
 
-_ALIGNMENT = 4096
-_HUGE_PAGE_BYTES = 2**21
+_LINE_BYTES, _HUGE_PAGE_BYTES = 64, 2**21
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -29,32 +28,28 @@ class Store:
         try:
             memory = self._free.pop()
         except IndexError:
-            return _allocate(nbytes)
-        if memory.nbytes >= nbytes:
-            return memory
-        del memory
-        return _allocate(nbytes)
+            pass
+        else:
+            if memory.nbytes >= nbytes:
+                return memory
+            del memory
+        # NumPy asks for huge pages for 4 MiB or more, and gets them where they are aligned.
+        is_huge = _HUGE_PAGE_BYTES // 4 <= nbytes <= self._most_bytes
+        alignment = _HUGE_PAGE_BYTES if is_huge else _LINE_BYTES
+        nbytes += -nbytes % alignment
+        whole = np.empty(nbytes + alignment, np.uint8)
+        address = whole.ctypes.data
+        start = -address % alignment
+        return Memory(whole[start : start + nbytes], address + start, nbytes)
 
     def give_back(self, memory: Memory) -> None:
         free = self._free
-        if not free:
-            if memory.nbytes <= self._most_bytes:
-                free.append(memory)
-        elif (
-            len(free) < self._most_blocks
-            and sum([x.nbytes for x in (*free, memory)]) <= self._most_bytes
-        ):
+        kept = memory.nbytes + sum([x.nbytes for x in free]) if free else memory.nbytes
+        if kept <= self._most_bytes and len(free) < self._most_blocks:
             free.append(memory)
 
 
-def _allocate(nbytes: int) -> Memory:
-    # NumPy asks for huge pages for 4 MiB or more, and the system gives them where they are aligned.
-    alignment = _HUGE_PAGE_BYTES if nbytes >= _HUGE_PAGE_BYTES // 4 else _ALIGNMENT
-    nbytes += -nbytes % alignment
-    whole = np.empty(nbytes + alignment, np.uint8)
-    start = -whole.ctypes.data % alignment
-    return Memory(whole[start : start + nbytes], whole.ctypes.data + start, nbytes)
-
-
-INTERMEDIATES = Store(most_bytes=2**29, most_blocks=16)
-WORKSPACES = Store(most_bytes=2**28, most_blocks=64)  # for the threads of generated kernels
+INTERMEDIATES = Store(most_bytes=2**28, most_blocks=16)
+WORKSPACES = Store(most_bytes=2**27, most_blocks=64)  # for the threads of generated kernels
+# Under a memory limit nothing is rounded up or kept, since the call's next program needs the room.
+EXACT = Store(most_bytes=0, most_blocks=0)

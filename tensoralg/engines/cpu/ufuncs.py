@@ -139,9 +139,10 @@ class _Blocks:
                 total = np.array(identity(formula.reduce, formula.dtype), formula.dtype)
             if formula.alpha is not None:
                 total = factors[formula.alpha] * total
+            index: Any = (*place, ...)
             if step.output.scale is not None:
-                total = total + self._term(step.output, out[(*place, ...)], factors)
-            out[(*place, ...)] = _cast(self._unary(formula.post, total), out.dtype)
+                total = total + self._term(step.output, out[index], factors)
+            out[index] = _cast(self._unary(formula.post, total), out.dtype)
 
     def _places(self, start: int, stop: int) -> Iterator[tuple[slice, ...]]:
         sides = zip(self._shape[start:stop], self._block[start:stop])
@@ -155,8 +156,9 @@ class _Blocks:
         step = self._step
         terms = []
         for tensor, view in zip(step.inputs, views):
-            index = [part if size > 1 else slice(None) for part, size in zip(place, view.shape)]
-            terms.append(self._term(tensor, view[(*index, ...)], factors))
+            parts = [part if size > 1 else slice(None) for part, size in zip(place, view.shape)]
+            index: Any = (*parts, ...)
+            terms.append(self._term(tensor, view[index], factors))
         combined = functools.reduce(_BINARY[step.formula.combine], terms)
         if not step.summed:
             return combined

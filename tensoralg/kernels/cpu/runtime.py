@@ -13,12 +13,13 @@ from tensoralg.kernels.cpu.vectors import HostBuilder, argument, word
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.values import INT64, Value, select
 
-# A job, followed by its lists. A loop is (count, what its last pass adds to the variant, a stride
+# A job, followed by its lists, each of which ends where the next starts.
+# A loop is (count, what its last pass adds to the variant, a stride
 # for each tensor), innermost first. A call is (function, a bit for each loop that it depends on,
 # Turn, where its buffers' numbers start and end). A variant has the place of a table for each call.
 Job = IntEnum(
     "Job",
-    "TASKS SPLITS SWEEPS SPLIT_BYTES TENSORS LOOPS LOOPS_END CALLS CALLS_END VARIANTS TEMPORARIES TEMPORARIES_END",
+    "TASKS SPLITS SWEEPS SPLIT_BYTES TENSORS LOOPS CALLS VARIANTS TEMPORARIES END",
     start=0,
 )
 Turn = IntEnum("Turn", "ALWAYS ACCUMULATES LAST", start=0)
@@ -71,7 +72,7 @@ class Work:
                 seat, i + (Seat.PARAMETERS + vectors.SCALARS_AT // 8), kernel.load(scalars, i)
             )
         fields = kernel.words(job, len(Job))
-        with kernel.loop(fields[Job.TEMPORARIES_END], fields[Job.TEMPORARIES]) as i:
+        with kernel.loop(fields[Job.END], fields[Job.TEMPORARIES]) as i:
             buffer = i - fields[Job.TEMPORARIES] + fields[Job.TENSORS] + Seat.BUFFERS
             kernel.store(seat, buffer, address + SEAT_HEADER_BYTES + kernel.load(job, i))
 
@@ -108,7 +109,7 @@ def _locate(
         kernel.variable(word(0)),
     )
     moved = kernel.variable(word(_EVERY_BLOCK))
-    with kernel.loop(fields[Job.LOOPS_END], fields[Job.LOOPS], tensors + 2) as loop:
+    with kernel.loop(fields[Job.CALLS], fields[Job.LOOPS], tensors + 2) as loop:
         count, weight = kernel.words(kernel.advance(job, loop), 2)
         index = kernel.let(rest % count)
         kernel.assign(rest, rest // count)
@@ -138,7 +139,7 @@ def _call_kernels(
     parameters = kernel.advance(seat, Seat.PARAMETERS)
     origin = kernel.load(kernel.at(kernel.load(seat, Seat.FRAME)), Frame.JOB)
     table = kernel.variable(fields[Job.VARIANTS] + variant)
-    with kernel.loop(fields[Job.CALLS_END], fields[Job.CALLS], CALL_WORDS) as call:
+    with kernel.loop(fields[Job.VARIANTS], fields[Job.CALLS], CALL_WORDS) as call:
         function, loops, turn, start, stop = kernel.words(kernel.advance(job, call), CALL_WORDS)
         with kernel.when((loops & moved).differs(0) & (turn.differs(Turn.LAST) | is_last)):
             kernel.store(parameters, vectors.TABLE_WORD, origin + 8 * kernel.load(job, table))

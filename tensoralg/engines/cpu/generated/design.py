@@ -10,17 +10,24 @@ from tensoralg.engines.cpu.generated.blocks import Block, Demands
 from tensoralg.engines.cpu.generated.calls import ProductCall, grouped
 from tensoralg.engines.cpu.generated.drafts import Draft
 from tensoralg.engines.cpu.generated.views import View, modes_of, size
-from tensoralg.kernels.cpu.runtime import MOST_BUFFERS
+from tensoralg.kernels.cpu.runtime import FRAME_BYTES, MOST_BUFFERS, SEAT_HEADER_BYTES
 from tensoralg.kernels.cpu.vectors import VectorUnit
 from tensoralg.kernels.indexing import ceil_div, round_up
-from tensoralg.planning.steps import Access, Modes, Step, pair_steps
+from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
 _TASK_CYCLES = 16_000  # less is not worth another thread: twice the time to hand it a task
 _TASKS_PER_CORE = 8
 _BRIEF_CYCLES = 2e6  # a shorter step tries few ways, on common kernels
 _HANDOVER_CYCLES = 5000
 _SWEEPS_PER_TOTAL = 256  # more additions to one total would cost accuracy
-_PARTIAL_BYTES = 2**22
+_PARTIAL_PANELS = 8  # the room for partial results
+
+
+@dataclass(frozen=True)
+class Machine:
+    unit: VectorUnit
+    cores: int
+    panel_bytes: int
 
 
 @dataclass(frozen=True, eq=False)
@@ -105,6 +112,16 @@ class Design:
         after = 0 if self.finish is None else self.finish.cycles
         return self.serial_cycles * share + _HANDOVER_CYCLES * (crew > 1) + after
 
+    @property
+    def workspace_bytes(self) -> int:
+        """For the temporaries of all threads, and the partial results."""
+        seats = min(self.crew, self.cores) * (SEAT_HEADER_BYTES + sum(self.draft.temporaries))
+        if self.finish is None:
+            return FRAME_BYTES + seats
+        return self.splits * self.step.output.nbytes + max(
+            FRAME_BYTES + seats, self.finish.workspace_bytes
+        )
+
     def describe(self) -> str:
         words = []
         for call in self.draft.calls:
@@ -117,14 +134,15 @@ class Design:
 
 
 @memoize(2048)
-def design(step: Step, unit: VectorUnit, cores: int) -> Design | None:
+def design(step: Step, machine: Machine) -> Design | None:
     """`step` is simplified. None if it has a path that no blocks suit."""
-    return min(_Designer(step, unit, cores).designs(), key=lambda x: x.cycles, default=None)
+    return min(_Designer(step, machine).designs(), key=lambda x: x.cycles, default=None)
 
 
 class _Designer:
-    def __init__(self, step: Step, unit: VectorUnit, cores: int) -> None:
-        self._step, self._unit, self._cores = step, unit, cores
+    def __init__(self, step: Step, machine: Machine) -> None:
+        unit, cores = machine.unit, machine.cores
+        self._step, self._machine = step, machine
         self._extents, self._formula = step.extents, step.formula
         self._views = [View.of(tensor, number) for number, tensor in enumerate(step.tensors)]
         self._operations = pair_steps(step) if step.path else []
@@ -134,7 +152,9 @@ class _Designer:
         self._is_brief = cycles < _BRIEF_CYCLES
         tasks = min(_TASKS_PER_CORE * cores, int(cycles / _TASK_CYCLES)) if cores > 1 else 1
         tasks = round_up(tasks, cores) if tasks > cores else max(tasks, 1)
-        self._demands = Demands(lanes, step.formula.dtype.itemsize, cores, tasks)
+        self._demands = Demands(
+            lanes, step.formula.dtype.itemsize, cores, tasks, machine.panel_bytes
+        )
 
     def designs(self) -> Iterator[Design]:
         *inputs, output = self._views
@@ -158,7 +178,7 @@ class _Designer:
             )
 
     def _draft(self, block: dict[int, int]) -> Draft:
-        return Draft(self._unit, self._formula, block, len(self._views), self._is_brief)
+        return Draft(self._machine.unit, self._formula, block, len(self._views), self._is_brief)
 
     def _single(self, block: Block, run: Modes | None) -> Design:
         """One product with lanes along `run`, or one nest."""
@@ -180,13 +200,15 @@ class _Designer:
 
     def _split(self, block: Block) -> tuple[Step, int]:
         """Share out the depth, if the outputs are too few for the threads or the sums too long."""
-        step, cores = self._step, self._cores
+        step, cores = self._step, self._machine.cores
         sweeps, tasks = block.count(step.summed), block.count(step.output.modes)
         splits = ceil_div(sweeps, _SWEEPS_PER_TOTAL)
         if tasks < self._demands.tasks and (tasks % cores or sweeps >= 32):
             splits = max(splits, round_up(ceil_div(self._demands.tasks, tasks), cores))
         partial = step.dense(step.output.memory_order())
-        most = max(_PARTIAL_BYTES // partial.nbytes, ceil_div(cores, tasks))
+        most = max(
+            _PARTIAL_PANELS * self._machine.panel_bytes // partial.nbytes, ceil_div(cores, tasks)
+        )
         splits = min(splits, sweeps, most - most % cores if most > cores else most)
         if splits < 2:
             return step, 1
@@ -216,10 +238,8 @@ class _Designer:
                 partial.dtype,
             )
             last = Step((stacked,), self._step.output, self._formula).simplified
-            finish = design(
-                last, self._unit, 1 if splits < 256 and last.nbytes < 2**18 else self._cores
-            )
-        return Design(step, block, draft, tuple(loops), splits, self._cores, finish)
+            finish = design(last, self._machine)
+        return Design(step, block, draft, tuple(loops), splits, self._machine.cores, finish)
 
     def _chains(self) -> Iterator[Design]:
         """All operations of the path on one block, with intermediates as temporaries."""
@@ -245,7 +265,7 @@ class _Designer:
             [m for m in modes if lacking[m] * 50 <= total and m in step.output.modes][::-1]
         )
         seen = []
-        for nbytes in (blocks.FIRST_CACHE_BYTES, blocks.PANEL_BYTES // 2):
+        for nbytes in (self._demands.first_cache_bytes, self._demands.panel_bytes // 2):
             block = blocks.chain_block(views, extents, modes, nbytes, self._demands)
             if block is None or block in seen:
                 continue
@@ -280,7 +300,12 @@ def _may_be_product(first: View, second: View, output: View, draft: Draft) -> bo
 
 
 def _operate(
-    draft: Draft, inputs: Sequence[View], output: View, formula, preferred: Modes, accumulates: bool
+    draft: Draft,
+    inputs: Sequence[View],
+    output: View,
+    formula: Formula,
+    preferred: Modes,
+    accumulates: bool,
 ) -> View:
     """Add one operation of a chain. An output that is a temporary is first given its layout."""
     first, second = inputs

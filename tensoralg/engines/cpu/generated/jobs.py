@@ -72,7 +72,7 @@ def job_of(design: Design) -> Job:
             step.output.nbytes * (design.splits > 1),
             len(step.tensors),
         ),
-        *(loops_at, calls_at, calls_at, variants_at, variants_at, starts_at, buffers_at),
+        *(loops_at, calls_at, variants_at, starts_at, buffers_at),
     ]
     words = np.concatenate(
         [[*header, *loops, *calls, *variants, *starts[:-1], *buffers], *tables], dtype=np.int64

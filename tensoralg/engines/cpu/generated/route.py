@@ -4,35 +4,49 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.generated import blocks
 from tensoralg.engines.cpu.generated.costs import CYCLES_PER_SECOND
-from tensoralg.engines.cpu.generated.design import Design, design
+from tensoralg.engines.cpu.generated.design import Design, Machine, design
 from tensoralg.engines.cpu.routes import CALL_SECONDS
 from tensoralg.kernels.cpu.vectors import MOST_TENSORS, UNITS
 from tensoralg.planning import dtypes
 from tensoralg.planning.routing import Task
 from tensoralg.planning.steps import Step
 
+# The workspace of all threads together stays within this, and within a share of any memory limit.
+_WORKSPACE_BYTES, _LIMIT_SHARE = 2**24, 1 / 8
+_LEAST_PANEL_BYTES = 2**12
 
-def tasks(step: Step, cores: int) -> Iterator[Task]:
-    unit = UNITS.get(processor.FAMILY or "")
+
+def tasks(step: Step, cores: int, memory_limit: int | None) -> Iterator[Task]:
     kinds = {step.formula.dtype, *[tensor.dtype for tensor in step.tensors]}
     if (
-        unit is not None
-        and len(step.tensors) <= MOST_TENSORS
-        and all(map(dtypes.is_machine_number, kinds))
+        processor.FAMILY is None
+        or len(step.tensors) > MOST_TENSORS
+        or not all(map(dtypes.is_machine_number, kinds))
     ):
-        best = design(step.simplified, unit, cores)
-        if best is not None:
-            yield Task.direct(step, Generated(best))
+        return
+    room = max(_WORKSPACE_BYTES, 2 * cores * blocks.PANEL_BYTES)
+    if memory_limit is not None:
+        room = min(room, int(_LIMIT_SHARE * memory_limit))
+    panel_bytes = blocks.PANEL_BYTES
+    while best := design(step.simplified, Machine(UNITS[processor.FAMILY], cores, panel_bytes)):
+        if best.workspace_bytes <= room or panel_bytes <= _LEAST_PANEL_BYTES:
+            yield Task.direct(
+                step, Generated(best, 0 if memory_limit is None else best.workspace_bytes)
+            )
+            return
+        panel_bytes //= 2
 
 
 @dataclass(frozen=True)
 class Generated:
     design: Design
+    workspace_bytes: int  # what counts against a memory limit
 
     @property
     def seconds(self) -> float:
-        return 2 * CALL_SECONDS + self.design.cycles / CYCLES_PER_SECOND
+        return 4 * CALL_SECONDS + self.design.cycles / CYCLES_PER_SECOND
 
     def describe(self) -> str:
         return f"generated {self.design.describe()}"

@@ -12,12 +12,13 @@ from tensoralg.engines.cpu.generated.jobs import Job, job_of
 from tensoralg.engines.cpu.generated.pool import pool
 from tensoralg.engines.cpu.threads import thread_count
 from tensoralg.kernels.cpu.runtime import FRAME_BYTES, SEAT_HEADER_BYTES
+from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.formulas import SCALAR_BYTES, pack_scalars, scalar_count
 from tensoralg.kernels.indexing import round_up
+from tensoralg.settings import Options
 
-# Where a tensor starts: a position in the arrays of the call, and a number of bytes into that array.
+# Where a tensor starts: a position in the call's arrays, and a number of bytes into that array.
 Place = tuple[int, int]
-_PAGE_BYTES = 4096
 
 
 @dataclass(frozen=True)
@@ -29,8 +30,9 @@ class Launch:
 class Script:
     """Runs on a tuple of arrays and the scalars. It takes its scratch memory for the call."""
 
-    def __init__(self, launches: Sequence[Launch], array_count: int, threads: int | None) -> None:
-        self._pool, self._requested = pool(), threads
+    def __init__(self, launches: Sequence[Launch], array_count: int, options: Options) -> None:
+        self._pool, self._requested = pool(), options.threads
+        self._store = scratch.WORKSPACES if options.memory_limit is None else scratch.EXACT
         self._jobs: list[Job] = []
         self._crew, self._partial_bytes = 1, 0
         self._dtype = launches[0].design.step.formula.dtype
@@ -39,7 +41,7 @@ class Script:
         for launch in launches:
             words += self._launch_words(launch.design, launch.places, array_count, 0)
         self._seat_bytes = round_up(
-            SEAT_HEADER_BYTES + max(job.temporary_bytes for job in self._jobs), _PAGE_BYTES
+            SEAT_HEADER_BYTES + max(job.temporary_bytes for job in self._jobs), 2 * LINE_BYTES
         )
         scalar_words = self._scalar_count * SCALAR_BYTES // 8
         header = [
@@ -64,7 +66,7 @@ class Script:
         if design.finish is not None:
             partials, output = (own, used), places[-1]
             places = [*places[:-1], partials]
-            used += round_up(design.splits * design.step.output.nbytes, _PAGE_BYTES)
+            used += round_up(design.splits * design.step.output.nbytes, 2 * LINE_BYTES)
             self._partial_bytes = max(self._partial_bytes, used)
             after = self._launch_words(design.finish, [partials, output], own, used)
         return [
@@ -81,9 +83,7 @@ class Script:
             if threads > pool.threads:
                 threads = pool.grown(threads)
         packed = pack_scalars(scalars, self._dtype) if self._scalar_count else None
-        memory = scratch.WORKSPACES.take(
-            self._partial_bytes + FRAME_BYTES + threads * self._seat_bytes
-        )
+        memory = self._store.take(self._partial_bytes + FRAME_BYTES + threads * self._seat_bytes)
         pool.run(
             self._address,
             (*arrays, memory.array),
@@ -91,4 +91,4 @@ class Script:
             threads,
             memory.address + self._partial_bytes,
         )
-        scratch.WORKSPACES.give_back(memory)
+        self._store.give_back(memory)
