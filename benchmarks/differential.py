@@ -57,7 +57,10 @@ def draw(seed, settings):
             return "Tensor", others.draw_tensor_case(rng, "transpose")
         return function, others.draw_eig_case(rng, settings.largest)
     engines = ["blas", "generated"] + ["cutensor"] * (settings.device != "cpu")
-    return function, formulas.draw_case(rng, function, settings.largest, engines)
+    case = formulas.draw_case(rng, function, settings.largest, engines)
+    if settings.engine and 0 not in case.factors:
+        case.keywords["engine"] = settings.engine
+    return function, case
 
 
 def is_refusal(error, case):
@@ -88,6 +91,14 @@ def run_seed(seed, settings, xp, routes):
     return outcome
 
 
+def route_names(route):
+    """The route's class. Generated routes also count once for each kind of kernel in them."""
+    name = f"{type(route).__module__.split('.')[2]} {type(route).__name__}"
+    kernels = [route.schedule] if hasattr(route, "schedule") else []
+    kernels += route.design.draft.calls if hasattr(route, "design") else []
+    return [name, *[f"{name}: {type(kernel).__name__}" for kernel in kernels]]
+
+
 def record_routes():
     """A set that gains the class of each route in each program that is made from now on."""
     routes, original = set(), programs.make_program
@@ -96,8 +107,7 @@ def record_routes():
     def recording(*arguments, **keywords):
         program = original(*arguments, **keywords)
         for instruction in program.instructions:
-            kind = type(instruction.route)
-            routes.add(f"{kind.__module__.removeprefix('tensoralg.engines.')}.{kind.__name__}")
+            routes.update(route_names(instruction.route))
         return program
 
     for name, module in list(sys.modules.items()):
@@ -162,6 +172,7 @@ def read_settings():
     parser.add_argument("--data-sets", type=int, default=5, help="cases for each call")
     parser.add_argument("--largest", type=int, help="the most elements in one array")
     parser.add_argument("--function", choices=FUNCTIONS, action="append", help="only these")
+    parser.add_argument("--engine", help="force this engine on every call that takes one")
     parser.add_argument("--traceback", action="store_true", help="show where errors come from")
     settings = parser.parse_args()
     settings.largest = settings.largest or LARGEST[settings.device]
@@ -171,6 +182,7 @@ def read_settings():
 
 def reproducer(seed, settings):
     only = "".join(f" --function {name}" for name in settings.function or ())
+    only += f" --engine {settings.engine}" if settings.engine else ""
     return (
         f"python benchmarks/differential.py --device {settings.device} --seed {seed} --cases 1 "
         f"--data-sets {settings.data_sets} --largest {settings.largest}{only}"

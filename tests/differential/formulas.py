@@ -30,6 +30,11 @@ class FormulaCase:
     spelling: str  # "text", "lists", "ellipsis" or "inverse"
     wrapped: bool
 
+    @property
+    def factors(self):
+        """The GPU's libraries, if they are named, do not read an operand whose factor is 0."""
+        return _factors(self.dtypes, self.keywords)
+
     def __str__(self):
         operands = [f"{dtype}{list(view.shape)}" for dtype, view in zip(self.dtypes, self.views)]
         out = [f"out={self.out_dtype}{' aliased' * self.aliased}"] * (self.out is not None)
@@ -130,6 +135,11 @@ class FormulaCase:
         return _bare(getattr(ta, self.function)(*arguments, **keywords))
 
 
+def _factors(dtypes, keywords):
+    numbers = [x for x in dtypes if not isinstance(x, np.dtype)]
+    return [keywords.get("alpha"), *keywords.get("scales", ()), *numbers]
+
+
 def _bare(result):
     return result.array if isinstance(result, ta.Tensor) else result
 
@@ -189,9 +199,7 @@ def draw_case(rng, function, largest, engines):
             keywords["dtype"] = rng.choice(["float32", "float64"])
             if any(np.result_type(x).kind == "c" for x in dtypes):
                 del keywords["dtype"]
-    numbers = [x for x in dtypes if not isinstance(x, np.dtype)]
-    factors = [keywords.get("alpha"), *keywords.get("scales", ()), *numbers]
-    _draw_options(rng, keywords, engines, result, largest, factors)
+    _draw_options(rng, keywords, engines, result, largest, _factors(dtypes, keywords))
 
     spellings = ["text", "text", "lists", *["inverse"] * (function == "permute")]
     if output and all(term.count(output[0]) < 2 for term in terms):
@@ -249,7 +257,6 @@ def _draw_operators(rng, function, dtypes, terms, keywords, may_be_complex):
 
 
 def _draw_options(rng, keywords, engines, result, largest, factors):
-    # The GPU's libraries, if they are named, do not read an operand whose factor is 0.
     if rng.random() < 0.35 and 0 not in factors:
         keywords["engine"] = rng.choice(engines)
     choices = {

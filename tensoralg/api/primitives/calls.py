@@ -74,7 +74,7 @@ def run(
 def _reading_every_operand(options: dict[str, Any], operands: Sequence[Any]) -> dict[str, Any]:
     """cuBLAS and cuTENSOR skip an operand whose factor is 0, and so would lose its NaNs."""
     chosen = settings.current().updated(options)
-    on_gpu = chosen.device == "cuda" or any(map(is_device_array, operands))
+    on_gpu = chosen.device == "cuda" or any(is_device_array(unwrap(x)) for x in operands)
     return {**options, "engine": "generated"} if on_gpu and chosen.engine == "auto" else options
 
 
