@@ -18,10 +18,10 @@ from tensoralg.engines.cuda.generated import Generated
 from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import RouteError, Target
 from tensoralg.kernels.gpu.hardware import Hardware
-from tensoralg.planning.lowering import Stage
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.programs import assemble, make_program
 from tensoralg.planning.requests import Layout, Request
+from tensoralg.planning.stages import Stage
 from tensoralg.planning.steps import dense_strides, reach
 from tensoralg.planning.subscripts import parse
 from tensoralg.settings import Options

@@ -16,12 +16,12 @@ class BoundedCache(dict[Hashable, _V]):
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
-        self._capacity = capacity
+        self.capacity = capacity
         self._lock = threading.RLock()
 
     def store(self, key: Hashable, value: _V) -> _V:
         with self._lock:
-            while len(self) >= self._capacity:
+            while len(self) >= self.capacity:
                 self.pop(next(iter(self)), None)
             self[key] = value
         return value

@@ -2,28 +2,21 @@
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tensoralg.planning import remembered_stages
 from tensoralg.planning.orders import consumer_orders, producer_orders
 from tensoralg.planning.paths import Network, Path, candidate_paths
 from tensoralg.planning.problems import Problem
-from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.routing import Router
+from tensoralg.planning.stages import Stage, access_of
 from tensoralg.planning.steps import Access, Modes, Step
 from tensoralg.planning.trees import Cut, Tree, network_of
 
 _MOST_OPERANDS_CHAINED = 1000  # looking for chains triples the time of planning
+_STEPS_WORTH_REMEMBERING = 12
 _LAYOUTS_KEPT = 3  # for each intermediate, until its consumer has been routed
 _LAUNCHES_WORTH_A_SEARCH = 8  # a step shorter than this many launches tries one layout
-
-
-@dataclass(frozen=True, eq=False)
-class Stage:
-    """A step, the task that runs it, and where its inputs come from. Integers are operands."""
-
-    step: Step
-    task: Task
-    sources: tuple["Stage | int", ...]
-    seconds: float  # including the stages before it
 
 
 def lower(problem: Problem, router: Router) -> tuple[Stage, Path]:
@@ -32,13 +25,19 @@ def lower(problem: Problem, router: Router) -> tuple[Stage, Path]:
     strategy, dtype = problem.request.strategy, step.formula.dtype
     if len(step.inputs) < 2 or not problem.request.operation.distributes:
         return _Search(problem, router).whole(), _left_to_right(len(problem.expression.inputs))
+    key = remembered_stages.disk_key(problem, router)
+    if key is not None and (known := remembered_stages.recall(key, problem, router)) is not None:
+        return known
     network = network_of(step)
     if dtype.kind == "O" and strategy.steps is None:
         paths = [_left_to_right(len(step.inputs))]  # the product of objects may not commute
     else:
         paths = candidate_paths(network, strategy, router.rates(dtype))
     plans = [(_Search(problem, router).along(network, path), path) for path in paths]
-    return min(plans, key=lambda plan: plan[0].seconds)
+    last, path = min(plans, key=lambda plan: plan[0].seconds)
+    if key is not None and router.steps_routed >= _STEPS_WORTH_REMEMBERING:
+        remembered_stages.remember(key, last, path)
+    return last, path
 
 
 def _left_to_right(count: int) -> Path:
@@ -63,7 +62,9 @@ class _Search:
         tree = Tree(self._step, network, path, self._rates)
         chains = self._router.chains_brief_steps and tree.operand_count <= _MOST_OPERANDS_CHAINED
         for node in range(tree.operand_count, tree.root):
-            stages = [stage for cut in tree.cuts(node, chains) for stage in self._stages(tree, node, cut)]
+            stages = [
+                stage for cut in tree.cuts(node, chains) for stage in self._stages(tree, node, cut)
+            ]
             self._kept[node] = list(self._ranked(stages))
         stages = [
             stage
@@ -109,15 +110,14 @@ class _Search:
             yield from self._routed(replace(step, inputs=inputs, output=output, path=path), sources)
 
     def _access(self, source: Stage | int) -> Access:
-        return source.step.output if isinstance(source, Stage) else self._step.inputs[source]
+        return access_of(source, self._step)
 
     def _routed(self, step: Step, sources: tuple[Stage | int, ...]) -> Iterator[Stage]:
         task = self._router.fastest(step)
         if task is None:
             self._refused = self._refused or step
         else:
-            before = sum([source.seconds for source in sources if isinstance(source, Stage)])
-            yield Stage(step, task, sources, before + task.seconds)
+            yield Stage.after(sources, step, task)
 
     def _ranked(self, stages: list[Stage]) -> list[Stage]:
         """The fastest stage for each layout, unless a copy of the very fastest would beat it."""

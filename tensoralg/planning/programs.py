@@ -5,10 +5,11 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
-from tensoralg.planning.lowering import Stage, lower
+from tensoralg.planning.lowering import lower
 from tensoralg.planning.paths import Path
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.routing import Route, Router, Task
+from tensoralg.planning.stages import Stage, depth_first
 from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Step, flops
 
 
@@ -93,28 +94,10 @@ def assemble(problem: Problem, path: Path, last: Stage, choose: Callable[[Stage]
         return operand_count + len(instructions) - 1
 
     results: dict[Stage, int] = {}
-    for stage in _depth_first(last):
+    for stage in depth_first(last):
         slots = [results[x] if isinstance(x, Stage) else x for x in stage.sources]
         results[stage] = append(choose(stage), slots)
     return Program(problem, path, tuple(instructions))
-
-
-def _depth_first(last: Stage) -> list[Stage]:
-    """Sources before their reader, and among them the one that needs the most room first."""
-
-    def walk(rank: Callable[[Stage], int]) -> list[Stage]:
-        order, pending = [], [last]
-        while pending:
-            order.append(pending.pop())
-            pending += sorted((x for x in order[-1].sources if isinstance(x, Stage)), key=rank)
-        return order[::-1]
-
-    peaks: dict[Stage, int] = {}
-    for stage in walk(lambda _: 0):
-        before = [x for x in stage.sources if isinstance(x, Stage)]
-        own = sum(x.step.output.nbytes for x in (stage, *before))
-        peaks[stage] = max([own, *[peaks[x] for x in before]])
-    return walk(lambda stage: stage.step.output.nbytes - peaks[stage])
 
 
 @dataclass(frozen=True, slots=True)

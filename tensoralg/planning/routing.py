@@ -60,6 +60,14 @@ class Router(ABC):
         self.options = options
         self._fastest: dict[tuple[Step, str], Task | None] = {}
 
+    @property
+    def steps_routed(self) -> int:
+        return len(self._fastest)
+
+    def identity(self) -> str | None:
+        """All that its choices depend on besides the step. None keeps its searches off the disk."""
+        return None
+
     @abstractmethod
     def rates(self, dtype: np.dtype) -> Rates:
         """Round figures for the path search, which does not know about layouts."""
@@ -85,6 +93,10 @@ class Router(ABC):
 
     def staged(self, step: Step, inner: Step, route: Route) -> Task:
         """Run `step` on a route that only takes `inner`, copying each tensor that differs."""
+        return self.around(step, inner, Task.direct(inner, route))
+
+    def around(self, step: Step, inner: Step, task: Task) -> Task:
+        """As `staged`, for a whole task that runs `inner`."""
         sources: list[Source] = []
         for position, (given, wanted) in enumerate(zip(step.inputs, inner.inputs)):
             if given == wanted:
@@ -92,7 +104,7 @@ class Router(ABC):
             else:
                 copy = Step((given,), wanted, step.formula.unfinished())
                 sources.append(self.helper(copy).reading([position]))
-        task = Task(inner, route, tuple(sources))
+        task = task.reading(sources)
         if inner.output == step.output and inner.formula == step.formula:
             return task
         return self.helper(Step((inner.output,), step.output, step.formula)).reading([task])

@@ -15,6 +15,8 @@ from tensoralg.planning.steps import Access, Step
 
 # A kernel made for one shape costs a compile, so it must save this much on every call.
 SPECIALISING_SECONDS = 4e-6
+# Bytes of shared memory, and threads. The first was best on average; tuning tries them all.
+_FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
 _PRODUCTS_OFFERED = 1  # unless tuning
 _THREADS_TO_FILL = 2048  # on each multiprocessor
 
@@ -59,22 +61,52 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
     """Kernels with the extents and strides compiled in."""
     if not step.inputs:
         return
-    tuning, fast = router.options.tune, router.options.precision == "fast"
-    for spec, seconds in product_schedules(step.simplified, hardware, fast)[
-        : None if tuning else _PRODUCTS_OFFERED
-    ]:
-        seconds += SPECIALISING_SECONDS
-        if spec.parts == 1:
-            yield Task.direct(step, Generated(step, spec, LAUNCH_SECONDS + seconds))
-        else:
-            yield _in_parts(
-                router, step, replace(spec, step=_one_part(spec.step)), spec.parts, seconds
-            )
-    sizes = [(40 * 1024, 256), (20 * 1024, 128), (20 * 1024, 256), (72 * 1024, 512)]
-    for room, threads in sizes[: None if tuning else 1]:
+    yield from _product_tasks(router, step, step, hardware)
+    if (relaid := _for_long_runs(step)) is not None:
+        yield from _product_tasks(router, step, relaid, hardware)
+    for room, threads in _FUSED_SIZES[: None if router.options.tune else 1]:
         if found := fused_schedule(step.simplified, hardware, room, threads):
             seconds = LAUNCH_SECONDS + SPECIALISING_SECONDS + found[1]
             yield Task.direct(step, Generated(step, found[0], seconds))
+
+
+def _product_tasks(router: Router, step: Step, inner: Step, hardware: Hardware) -> Iterator[Task]:
+    schedules = product_schedules(inner.simplified, hardware, router.options.precision == "fast")
+    for spec, seconds in schedules[: None if router.options.tune else _PRODUCTS_OFFERED]:
+        seconds += SPECIALISING_SECONDS
+        if spec.parts == 1:
+            task = Task.direct(inner, Generated(inner, spec, LAUNCH_SECONDS + seconds))
+        else:
+            task = _in_parts(
+                router, inner, replace(spec, step=_one_part(spec.step)), spec.parts, seconds
+            )
+        yield router.around(step, inner, task)
+
+
+def _for_long_runs(step: Step) -> Step | None:
+    """The product with each tensor copied that no box of it could read or write in long runs."""
+    if len(step.inputs) != 2 or not step.summed or not all(x.modes for x in step.inputs):
+        return None
+    large, small = sorted(step.inputs, key=lambda tensor: -tensor.nbytes)
+    depth = [mode for mode in large.memory_order() if mode in step.summed]
+    shared = [mode for mode in step.output.modes if mode in large.modes and mode in small.modes]
+
+    def relaid(tensor: Access) -> Access:
+        order = tensor.memory_order()
+        clashes = tensor is small and large.memory_order()[-1] in depth and order[-1] in depth[:-1]
+        if not order or not (order[-1] in shared or clashes):
+            return tensor
+        summed = [mode for mode in step.summed if mode in order and mode not in depth] + [
+            m for m in depth if m in order
+        ]
+        own = [mode for mode in order if mode not in shared and mode not in summed]
+        return step.dense([*shared, *own, *summed], tensor.dtype if tensor.is_plain else None)
+
+    inputs, output = tuple(map(relaid, step.inputs)), step.output
+    if step.is_plain:
+        output = relaid(output)
+    inner = Step(inputs, output, step.formula)
+    return None if inner.tensors == step.tensors else inner
 
 
 def _one_part(step: Step) -> Step:

@@ -1,51 +1,59 @@
-"""Replays a program of many launches as a CUDA graph, once a call repeats on the same addresses."""
+"""Replays a program as a CUDA graph, once a call repeats on the same addresses."""
 
 from collections.abc import Sequence
 from typing import Any
 
 import cupy
 
-from tensoralg.caching import BoundedCache
+from tensoralg.caching import BoundedCache, global_cache
 from tensoralg.engines.cuda.loading import Command, LoadedProgram
 from tensoralg.engines.cuda.ownership import free_with
+from tensoralg.engines.cuda.routes import Launch
 
 _MOST_LAUNCHES = 2000
-_LONG_LAUNCH_SECONDS = 300e-6  # the host keeps up with these unaided
 _MOST_BRANCHES = 64
-_GRAPHS_KEPT = 8
+# The host keeps up unaided with a launch that takes longer than this, alone or as one of several.
+_LONE_SECONDS, _LONG_SECONDS = 12e-6, 300e-6
+# A capture takes as long as some 30 launches, and a replay of one launch saves half of that launch.
+_LONE_REPEATS, _REPEATS = 32, 2
+_CAPTURES_BEFORE_DOUBT = 8
+
+_graphs: BoundedCache["_Graph"] = global_cache(1024)
+_sightings: BoundedCache[int] = global_cache(8192)
 
 
-def repays_a_graph(loaded: LoadedProgram) -> bool:
+def replaying(loaded: LoadedProgram, direct: Launch) -> Launch:
+    """`direct`, or a launch that moves over to graphs if the program is brief enough to gain.
+
+    A graph holds addresses and scalars, so each set of them has its own.
+    """
     count = len(loaded.commands)
-    return 2 <= count <= _MOST_LAUNCHES and loaded.program.seconds < count * _LONG_LAUNCH_SECONDS
+    brief = _LONE_SECONDS if count == 1 else count * _LONG_SECONDS
+    if not 0 < count <= _MOST_LAUNCHES or loaded.program.seconds > brief:
+        return direct
+    runtime, owner, captures = cupy.cuda.runtime, object(), 0
+    find, replay, is_capturing = _graphs.get, runtime.graphLaunch, runtime.streamIsCapturing
 
-
-class Replayer:
-    """A graph holds addresses and scalars, so each set of them has its own."""
-
-    def __init__(self, loaded: LoadedProgram) -> None:
-        self._loaded = loaded
-        self._graphs: BoundedCache[_Graph] = BoundedCache(_GRAPHS_KEPT)
-        self._sightings: BoundedCache[int] = BoundedCache(8 * _GRAPHS_KEPT)
-        self._captures = 0
-
-    def launch(
-        self, addresses: Sequence[int], block: int, scalars: tuple[Any, ...], stream: int
-    ) -> None:
-        runtime = cupy.cuda.runtime
-        key = (*addresses, block, repr(scalars) if scalars else None)  # 0.0 equals -0.0
-        if stream and runtime.streamIsCapturing(stream):  # the caller is making a graph
-            return self._loaded.launch(addresses, block, scalars, stream)
-        graph = self._graphs.get(key)
+    def launch(addresses: Sequence[int], block: int, scalars: tuple[Any, ...], stream: int) -> None:
+        nonlocal captures
+        if stream and is_capturing(stream):  # the caller is making a graph
+            return direct(addresses, block, scalars, stream)
+        key = (owner, block, scalars and repr(scalars), *addresses)  # 0.0 equals -0.0
+        graph = find(key)
         if graph is None:
+            seen = _sightings[key] = _sightings.pop(key, 0) + 1
+            if len(_sightings) > _sightings.capacity:
+                _sightings.clear()
             # A caller who keeps moving between addresses has to repeat more and more often.
-            count = self._sightings.store(key, self._sightings.pop(key, 0) + 1)
-            if count < 2 << min(self._captures // _GRAPHS_KEPT, 16):
-                return self._loaded.launch(addresses, block, scalars, stream)
-            self._sightings.pop(key, None)
-            self._captures += 1
-            graph = self._graphs.store(key, _Graph(self._loaded, addresses, block, scalars))
-        return runtime.graphLaunch(graph.pointer, stream)
+            wanted = _LONE_REPEATS if count == 1 else _REPEATS
+            if seen < wanted << captures // _CAPTURES_BEFORE_DOUBT:
+                return direct(addresses, block, scalars, stream)
+            _sightings.pop(key, None)
+            captures += 1
+            graph = _graphs.store(key, _Graph(loaded, addresses, block, scalars))
+        return replay(graph.pointer, stream)
+
+    return launch
 
 
 class _Graph:

@@ -3,12 +3,16 @@
 import numpy as np
 
 from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.kernels.gpu.traffic import overlapped, touched_bytes
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning import dtypes
-from tensoralg.planning.matrices import MatrixProduct
-from tensoralg.planning.steps import Step
+from tensoralg.planning.matrices import MatrixProduct, matrix_products
+from tensoralg.planning.steps import Access, Step
 
-_CALL_SECONDS = 6e-6
+_CALL_SECONDS = 5e-6
+_CACHED_BYTES = 2**24
+# Rows, columns and relative speed.
+_TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
 
 
 def multiply_adds_per_second(stored: np.dtype, hardware: Hardware, fast: bool = False) -> float:
@@ -18,33 +22,76 @@ def multiply_adds_per_second(stored: np.dtype, hardware: Hardware, fast: bool = 
     elif dtypes.real_dtype(stored) == dtypes.FLOAT32 and fast and hardware.capability >= 80:
         per_cycle = (850 if hardware.capability >= 90 else 300) / dtypes.real_products(stored)
     elif dtypes.real_dtype(stored) == dtypes.FLOAT64 and hardware.float64_slowdown == 2:
-        per_cycle = hardware.scalar_rate(stored) * (2.05 if hardware.capability >= 80 else 0.9)
+        per_cycle = hardware.scalar_rate(stored) * (2.26 if hardware.capability >= 80 else 0.9)
     else:
-        per_cycle = hardware.scalar_rate(stored) * 0.87
+        per_cycle = hardware.scalar_rate(stored) * 0.92
     return per_cycle / hardware.cycle
 
 
 def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast: bool) -> float:
     step = product.step
     rows, columns, depth = product.sizes
-    rate = multiply_adds_per_second(step.inputs[0].dtype, hardware, fast)
+    stored = step.inputs[0].dtype
+    rate = multiply_adds_per_second(stored, hardware, fast) * _alignment_share(product)
     working = _tiled_seconds(rows, columns, depth, product.count // calls, rate, hardware) * calls
-    moving = step.nbytes / hardware.bytes_per_second * 1.2
-    return calls * _CALL_SECONDS + (working**2 + moving**2) ** 0.5
+    # An input that is reused along a loop is read again, from the cache if it is small.
+    moved = step.output.nbytes * (1 + (step.output.scale is not None))
+    # A tile is written only after its sum is done, and little else happens meanwhile.
+    working = overlapped(1.25, working, moved / hardware.bytes_per_second)
+    for tensor, *axes in product.matrices()[:2]:
+        again = product.count * step.size(axes[0] + axes[1]) / tensor.size
+        moved += tensor.nbytes * (again if tensor.nbytes > _CACHED_BYTES else max(1, again / 8))
+    moving = moved / hardware.bytes_per_second * 1.07
+    return calls * _CALL_SECONDS + overlapped(5, working, moving)
+
+
+def _alignment_share(product: MatrixProduct) -> float:
+    """The fastest kernels need every column of a matrix to start on a 16-byte boundary."""
+    lengths = 16
+    for tensor in product.step.tensors:
+        lengths |= tensor.alignment
+        for stride in tensor.strides:
+            lengths |= (
+                0
+                if stride == 1 or _is_inner(product, tensor, stride)
+                else stride * tensor.dtype.itemsize
+            )
+    stored, alignment = product.step.inputs[0].dtype, lengths & -lengths
+    if dtypes.is_half(stored):
+        return {16: 1, 2: 0.14}.get(alignment, 0.24)
+    return 0.68 if stored == dtypes.FLOAT64 and alignment < 16 else 1
+
+
+def _is_inner(product: MatrixProduct, tensor: Access, stride: int) -> bool:
+    """Whether a stride belongs to a mode that is merged with a faster one."""
+    ends = [
+        run[-1] for run in (*product.loops, product.rows, product.columns, product.depth) if run
+    ]
+    return stride not in map(tensor.stride, ends)
 
 
 def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
-    moving = step.nbytes / hardware.bytes_per_second
+    moving = sum(map(touched_bytes, step.tensors)) / hardware.bytes_per_second
     if len(step.inputs) == 1:
-        return _CALL_SECONDS + moving * (1.5 if step.summed else 1.25)
-    if not step.summed or len(step.inputs) > 2:
+        is_good = step.size(step.summed) >= 8 or (not step.summed and 1 in step.inputs[0].strides)
+        return _CALL_SECONDS + moving * ((1.0 if step.summed else 1.1) if is_good else 2.3)
+    if len(step.inputs) > 2 or not step.formula.is_sum_product:
         return _CALL_SECONDS + moving * 3
+    stored = step.inputs[0].dtype
+    product = next(matrix_products(step, stored, stored, takes_scalars=True), None)
+    if product is not None and product.step == step and len(product.loops) <= 1:
+        # It hands these to cuBLAS, at less cost on the host and with better choices for complex128.
+        return cublas_seconds(product, 1, hardware, fast) * (
+            0.93 if stored == dtypes.COMPLEX128 else 0.99
+        )
     left, right = (set(tensor.modes) for tensor in step.inputs)
     kept = set(step.output.modes)
     rows, columns, count = map(step.size, (kept - right, kept - left, kept & left & right))
-    rate = 0.8 * multiply_adds_per_second(step.inputs[0].dtype, hardware, fast)
+    rate = (0.55 if dtypes.is_half(stored) else 0.77) * multiply_adds_per_second(
+        stored, hardware, fast
+    )
     working = _tiled_seconds(rows, columns, step.size(step.summed), count, rate, hardware)
-    return _CALL_SECONDS + (working**2 + (1.8 * moving) ** 2) ** 0.5
+    return 2 * _CALL_SECONDS + overlapped(1.5, working, 1.8 * moving)
 
 
 def _tiled_seconds(
@@ -52,17 +99,11 @@ def _tiled_seconds(
 ) -> float:
     """The best of some usual tiles. Small ones waste less at the edges but run slower."""
     times = []
-    for height, width, speed in (
-        (128, 128, 1),
-        (128, 64, 0.93),
-        (64, 64, 0.85),
-        (128, 32, 0.7),
-        (32, 32, 0.5),
-    ):
+    for height, width, speed in _TILES:
         tiles = count * ceil_div(max(rows, columns), height) * ceil_div(min(rows, columns), width)
         parts = (
             max(1, min(4 * hardware.multiprocessors // tiles, depth // 256)) if count == 1 else 1
         )
         work = round_up(tiles * parts, hardware.multiprocessors) * height * width
-        times.append(work * (round_up(depth // parts, 16) + 16) / (rate * speed))
+        times.append(work * (round_up(depth // parts, 16) + 12) / (rate * speed))
     return min(times)

@@ -1,12 +1,14 @@
 """The routes that the planner may choose from on a GPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
 from tensoralg.engines.cuda import cublas, cutensor, generated
 from tensoralg.engines.cuda.library_costs import multiply_adds_per_second
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS
+from tensoralg.kernels.fingerprint import fingerprint
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning import dtypes
 from tensoralg.planning.paths import Rates
@@ -25,8 +27,20 @@ class DeviceRouter(Router):
         super().__init__(options)
         self.hardware, self._without = hardware, without
 
+    def identity(self) -> str:
+        return repr(
+            (
+                fingerprint(),
+                replace(self.options, client=None),
+                self.hardware,
+                sorted(self._without),
+            )
+        )
+
     def rates(self, dtype: np.dtype) -> Rates:
         rate = 0.8 * multiply_adds_per_second(dtype, self.hardware)
+        if self.hardware.has_warpgroups and dtypes.real_dtype(dtype) == dtypes.FLOAT32:
+            rate *= 1.7
         return Rates(rate, 0.85 * self.hardware.bytes_per_second / dtype.itemsize, LAUNCH_SECONDS)
 
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
@@ -40,8 +54,8 @@ class DeviceRouter(Router):
         least = LAUNCH_SECONDS + self._roofline(step)
         sources = (
             ("generated", generated.general_tasks, 0),
-            ("blas", cublas.tasks, least + LAUNCH_SECONDS),
-            ("cutensor", cutensor.tasks, least + LAUNCH_SECONDS),
+            ("cutensor", cutensor.tasks, least + LAUNCH_SECONDS / 2),
+            ("blas", cublas.tasks, least + LAUNCH_SECONDS / 2),
             ("generated", generated.specialised_tasks, least + generated.SPECIALISING_SECONDS),
         )
         best = np.inf

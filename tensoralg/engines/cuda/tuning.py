@@ -15,10 +15,10 @@ from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import RouteError, Target
 from tensoralg.kernels.fingerprint import fingerprint
 from tensoralg.kernels.indexing import round_up
-from tensoralg.planning.lowering import Stage
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program, assemble
 from tensoralg.planning.routing import Task
+from tensoralg.planning.stages import Stage
 from tensoralg.planning.steps import FULL_ALIGNMENT, Step, reach
 
 _MOST_CANDIDATES = 16
@@ -106,14 +106,15 @@ def time_program(
     _owner, block = library.scratch(loaded.nbytes or 1)
     scalars = (1,) * (loaded.program.operand_count + 2)
     start, stop = cupy.cuda.Event(), cupy.cuda.Event()
+    timed = cupy.cuda.ExternalStream(stream)
     repeats = max(1, min(20, int(1e-3 / loaded.program.seconds)))
     times = []
     for _ in range(3):
         loaded.launch(addresses, block, scalars, stream)
-        cupy.cuda.runtime.eventRecord(start.ptr, stream)
+        start.record(timed)
         for _ in range(repeats):
             loaded.launch(addresses, block, scalars, stream)
-        cupy.cuda.runtime.eventRecord(stop.ptr, stream)
+        stop.record(timed)
         stop.synchronize()
         times.append(cupy.cuda.get_elapsed_time(start, stop) / 1000 / repeats)
     return min(times)

@@ -7,7 +7,7 @@ from functools import cached_property
 
 from tensoralg.arrays.protocols import DeviceLibrary
 from tensoralg.engines.cuda.devices import hardware_of
-from tensoralg.engines.cuda.graphs import Replayer, repays_a_graph
+from tensoralg.engines.cuda.graphs import replaying
 from tensoralg.engines.cuda.loading import LoadedProgram
 from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import Launch, RouteError, Target
@@ -49,11 +49,11 @@ class Variant:
         shape, axes = program.result_axes()
         self.allocate = library.allocator(shape, program.output.dtype, axes)
         self.nbytes = loaded.nbytes
-        self.launch: Launch = Replayer(loaded).launch if repays_a_graph(loaded) else loaded.launch
-        if [command.slots for command in loaded.commands] == [
-            tuple(range(program.operand_count + 1))
-        ]:
-            self.launch = loaded.commands[0].launch
+        slots = [command.slots for command in loaded.commands]
+        is_one_launch = slots == [tuple(range(program.operand_count + 1))]
+        self.launch = replaying(
+            loaded, loaded.commands[0].launch if is_one_launch else loaded.launch
+        )
 
     def lean_block(self) -> tuple[Launch, object, int]:
         """The retry for when `nbytes` cannot be allocated: a launch, its memory and its address."""

@@ -59,15 +59,14 @@ class Sweep:
     """All threads of a block visit a box of some tensors, following the first one's memory order.
 
     Each thread has a start in each tensor, and makes its visits at constant offsets from there.
-    A visit covers `width` consecutive elements.
+    A visit covers `width` elements, which are consecutive in the first two tensors.
     """
 
-    def __init__(
-        self, kernel: Builder, tensors: Sequence[Access], box: Box, threads: int, vectors: bool
-    ) -> None:
+    def __init__(self, kernel: Builder, tensors: Sequence[Access], box: Box, threads: int) -> None:
         self._kernel = kernel
         self._axes = axes = _merged_axes(tensors, box)
-        self.width = vector_width(tensors, box) if vectors else 1
+        self.width = vector_width(tensors, box)
+        self.lane_strides = axes[0].strides if axes else (0,) * len(tensors)
         self._steps = [self.width if number == 0 else 1 for number in range(len(axes))]
         self._spans: list[int] = []  # threads along each axis
         for axis, step in zip(axes, self._steps):
@@ -116,7 +115,7 @@ class Fetch:
         threads: int,
     ) -> None:
         self._kernel = kernel
-        self._sweep = Sweep(kernel, [tensor, tile], box, threads, vectors=True)
+        self._sweep = Sweep(kernel, [tensor, tile], box, threads)
         self._source = source.advance(self._sweep.starts[0])
 
     def start(self, target: Elements, origin: Value | int, limits: Mapping[int, Value]) -> None:
@@ -138,15 +137,15 @@ class Fetch:
                 kernel.store(target.buffer, to, value, in_box)
 
 
-def vector_width(tensors: Sequence[Access], box: Box) -> int:
-    """The most consecutive elements that stay aligned in every box of each tensor."""
+def vector_width(tensors: Sequence[Access], box: Box, count: int = 2) -> int:
+    """The most consecutive elements that stay aligned in every box of the first `count` tensors."""
     axes = _merged_axes(tensors, box)
-    if not axes or set(axes[0].strides) != {1}:
+    if not axes or set(axes[0].strides[:count]) != {1}:
         return 1
     first, guide = axes[0], tensors[0]
     lengths = [first.extent, guide.shape[guide.modes.index(first.mode)] * first.unit]
     inside = set(_fastest_first(guide, box)[: _fastest_first(guide, box).index(first.mode) + 1])
-    for tensor in tensors:
+    for tensor in tensors[:count]:
         lengths += [s for mode, s in zip(tensor.modes, tensor.strides) if mode not in inside]
         lengths.append(min(tensor.alignment, VECTOR_BYTES) // tensor.dtype.itemsize or 1)
     width = VECTOR_BYTES

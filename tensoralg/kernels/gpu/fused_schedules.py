@@ -8,27 +8,36 @@ from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.fused import FusedKernel, Phase
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
-from tensoralg.kernels.gpu.traffic import Stream, side_ladder, traffic_seconds
+from tensoralg.kernels.gpu.traffic import overlapped, side_ladder, streams_of, traffic_seconds
 from tensoralg.kernels.indexing import ceil_div
 from tensoralg.planning.steps import Modes, Step, pair_steps
 
+_RESIDENT_THREADS = 1536  # on one multiprocessor, at the usual number of registers
 _MOST_RESULTS = 2**14  # in one box
 _REGISTER_BYTES = 160  # of results that one thread holds
 _STORE_RUN_BYTES = 96  # that the threads of a warp should write side by side
-_BLOCK_CYCLES = 150  # to start a block and wait at its barriers
-_BLOCK_SECONDS = 2e-6  # from a block's first load to its last store, on an idle GPU
+
+# Fitted to ``benchmarks/gpu_routes.py``.
+BLOCK_CYCLES = 27.1  # of a multiprocessor, to start a block and wait at its barriers
+FILL_CYCLES = 0.00519  # for each byte of shared memory
+PHASE_SHARE = 0.727  # of the cycles that `_Tiler` counts
+BLOCK_SECONDS = 1.07e-06  # from a block's first load to its last store, apart from its own work
+OWN_SHARE = 0.248  # how much slower a block does that work than a full multiprocessor would
+OVERLAP = 4.12
 
 
 @memoize(4096)
 def fused_schedule(
-    step: Step, hardware: Hardware, room: int = 40 * 1024, threads: int = 256
+    step: Step, hardware: Hardware, room: int, threads: int
 ) -> tuple[FusedKernel, float] | None:
     """A kernel for a simplified step with about `room` bytes of tiles, and its predicted time."""
-    model = _Model(step, hardware)
+    model = _Model(step, hardware, threads)
     box = {mode: 1 if mode in step.output.modes else n for mode, n in step.extents.items()}
     least = model.shared_bytes(box)
     if least > hardware.shared_bytes // 3:
         return None
+    if 8 * least > 2 * room:  # few such blocks fit on a multiprocessor, so each needs more threads
+        model.threads = threads = max(threads, 256)
     box = model.grown(box, min(max(room, 8 * least), hardware.shared_bytes // 3))
     phases, cycles = [], 0.0
     for number, (members, looped, kept) in enumerate(model.operations, start=1):
@@ -44,10 +53,10 @@ def fused_schedule(
 
 
 class _Model:
-    def __init__(self, step: Step, hardware: Hardware) -> None:
-        self.step, self.hardware = step, hardware
+    def __init__(self, step: Step, hardware: Hardware, threads: int) -> None:
+        self.step, self.hardware, self.threads = step, hardware, threads
         self.operations = pair_steps(step)
-        self.streams = [Stream(tensor) for tensor in step.tensors]
+        self.streams = streams_of(step)
         self.modes = [frozenset(x.modes) for x in step.inputs] + [x[2] for x in self.operations]
         self.product_cycles = 1 / hardware.scalar_rate(step.formula.dtype)
         self.load_cycles = max(step.formula.dtype.itemsize, 4) / 128
@@ -65,14 +74,17 @@ class _Model:
         if phase_cycles is None:
             points = sum([prod([box[mode] for mode in looped]) for _, looped, _ in self.operations])
             phase_cycles = points * (self.product_cycles + self.load_cycles / 2)
-        blocks = prod([ceil_div(extent, box[mode]) for mode, extent in extents.items()])
-        shared = self.shared_bytes(box)
-        cycles = phase_cycles + shared / 64 + _BLOCK_CYCLES
+        counts = {mode: ceil_div(extent, box[mode]) for mode, extent in extents.items()}
+        blocks, shared = prod(counts.values()), self.shared_bytes(box)
+        cycles = phase_cycles * PHASE_SHARE + shared * FILL_CYCLES + BLOCK_CYCLES
         working = max(blocks, hardware.multiprocessors) * cycles * hardware.cycle
-        moving = traffic_seconds(self.streams, box, extents, hardware)
-        resident = hardware.multiprocessors * min(8, hardware.shared_bytes // (shared + 1024))
-        waiting = blocks / resident * _BLOCK_SECONDS
-        return (working**3 + moving**3 + waiting**3) ** (1 / 3)
+        visits = [blocks // prod([counts[mode] for mode in x.modes]) for x in self.streams]
+        moving = traffic_seconds(self.streams, box, visits, hardware)
+        resident = min(_RESIDENT_THREADS // self.threads, hardware.shared_bytes // (shared + 1024))
+        own = BLOCK_SECONDS + OWN_SHARE * cycles / hardware.cycles_per_second * 256 / self.threads
+        return overlapped(
+            OVERLAP, working, moving, max(blocks / resident / hardware.multiprocessors, 1) * own
+        )
 
     def grown(self, box: dict[int, int], room: int) -> dict[int, int]:
         """Keep lengthening the side that gains most for its growth; return the best box seen."""

@@ -4,11 +4,12 @@ from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.nest import CHAIN_THREADS
 from tensoralg.kernels.gpu.nest_schedules import Chain, Nest
-from tensoralg.kernels.gpu.traffic import CACHE_SPEEDUP, Stream
+from tensoralg.kernels.gpu.traffic import Stream, overlapped, touched_bytes
 from tensoralg.kernels.indexing import ceil_div
 
 _RESIDENT_THREADS = 1536  # on one multiprocessor
 _NEAR_CACHE_BYTES = 64 * 1024  # an input this small stays in the L1 cache
+_CACHE_SPEEDUP = 1.7  # over device memory, for this kernel's single loads
 _LOAD_SECONDS = 0.45e-6
 _AXIS_SECONDS = 0.08e-6  # to find the position along one axis, which takes a division
 
@@ -23,14 +24,16 @@ def nest_seconds(nest: Nest, hardware: Hardware) -> float:
         stream = Stream(tensor)
         visits = warps * (1 if tensor is step.output else inner * outer)
         lookups += visits * ceil_div(stream.box_bytes(box), min(stream.run_bytes(box), 128))
-        from_memory += stream.nbytes * min(stream.waste(box), 2)
+        from_memory += touched_bytes(tensor) * min(
+            stream.waste(box), 1.1 if nest.parts == 1 else 1.15
+        )
         if stream.nbytes > _NEAR_CACHE_BYTES or tensor is step.output:
             from_cache += visits * stream.box_bytes(box) * stream.waste(box)
-    moving = max(from_memory, from_cache / CACHE_SPEEDUP) / hardware.bytes_per_second
+    moving = max(from_memory, from_cache / _CACHE_SPEEDUP) / hardware.bytes_per_second
     working = max(warps * _issue_cycles(nest, hardware), lookups) * hardware.cycle
     waves = ceil_div(nest.threads, _RESIDENT_THREADS * hardware.multiprocessors)
     waiting = waves * _latency(nest, 8 // min(max(len(step.inputs), 1), 4), _LOAD_SECONDS)
-    return (moving**3 + working**3 + waiting**3) ** (1 / 3)
+    return overlapped(3, moving, working, waiting)
 
 
 def chain_seconds(chain: Chain, hardware: Hardware) -> float:

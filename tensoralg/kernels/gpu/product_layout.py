@@ -7,6 +7,7 @@ from math import prod
 import numpy as np
 
 from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile
+from tensoralg.kernels.gpu.boxes import vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.indexing import ceil_div, round_up
@@ -103,6 +104,12 @@ class ProductLayout:
     @property
     def stage_bytes(self) -> int:
         return sum(nbytes for _, nbytes in self.tiles.values())
+
+    @cached_property
+    def copies(self) -> int:
+        """The separate copies that fill one stage."""
+        pairs = [(self.step.inputs[number], tile) for number, (tile, _) in self.tiles.items()]
+        return sum(tile.size // vector_width([tensor, tile], self.box) for tensor, tile in pairs)
 
     @property
     def split_tile_bytes(self) -> int:

@@ -14,7 +14,7 @@ from tensoralg.kernels.gpu.product import ProductKernel
 from tensoralg.kernels.gpu.product_costs import product_seconds
 from tensoralg.kernels.gpu.product_layout import SPLIT_TILES, Side
 from tensoralg.kernels.gpu.product_writer import keeps_zeros
-from tensoralg.kernels.gpu.traffic import Stream, even_side, side_ladder
+from tensoralg.kernels.gpu.traffic import Stream, even_side, side_ladder, streams_of
 from tensoralg.kernels.gpu.warpgroups import LEAST_STAGES
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.kernels.numbers import parts
@@ -80,7 +80,7 @@ class _Planner:
     def __init__(self, step: Step, grouping: Grouping, hardware: Hardware, fast: bool) -> None:
         self.step, self.grouping, self.hardware = step, grouping, hardware
         self.dtype = dtype = step.formula.dtype
-        self.streams = [Stream(tensor) for tensor in step.tensors]
+        self.streams = streams_of(step)
         self.all_half = len(step.inputs) == 2 and all(
             dtypes.is_half(x.dtype) and x.is_plain for x in step.inputs
         )

@@ -6,7 +6,7 @@ from dataclasses import replace
 from tensoralg.kernels.formulas import Arithmetic
 from tensoralg.kernels.gpu import intrinsics
 from tensoralg.kernels.gpu.arguments import Arguments
-from tensoralg.kernels.gpu.boxes import Fetch, Sweep, Window, locate
+from tensoralg.kernels.gpu.boxes import Fetch, Sweep, Window, locate, vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Reader, WarpTile
 from tensoralg.kernels.gpu.product_layout import ProductLayout, Side
 from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
@@ -16,6 +16,7 @@ from tensoralg.kernels.values import INT32, INT64, TRUE, UINT32, Value, constant
 from tensoralg.planning import dtypes
 from tensoralg.planning.steps import Access, Modes, contiguous_runs
 
+_RESULTS_AT_ONCE = 32  # that a thread finishes together
 _BAND = 10  # boxes along the rows
 
 
@@ -165,7 +166,7 @@ class ProductWriter:
         return offset(found, strides, offset_type(map(self.spec.size, runs), strides))
 
     def write_results(self) -> None:
-        kernel, spec, step = self.kernel, self.spec, self.step
+        kernel, spec = self.kernel, self.spec
         tile = spec.result_tile
         totals = Elements.shared(kernel, 0, tile.dtype, "totals")
         rows = self._result_places(spec.rows, TILE_ROWS, self.first_row, self.warp.rows())
@@ -177,30 +178,56 @@ class ProductWriter:
                 totals.write(row + column, total, row_inside & column_inside)
         intrinsics.barrier(kernel)
 
+        self._copy_out(totals)
+
+    def _copy_out(self, totals: Elements) -> None:
+        kernel, spec, step, arithmetic = self.kernel, self.spec, self.step, self.arithmetic
         output, late = step.output, [step.inputs[number] for number in spec.late_inputs]
         if spec.parts > 1 and output.size % 4:  # later parts then start off a vector's boundary
             output = replace(output, alignment=output.dtype.itemsize)
-        plain = not late and output.scale is None
-        sweep = Sweep(kernel, [output, tile, *late], spec.box, spec.threads, vectors=plain)
+        pair = [output, spec.result_tile]
+        sweep = Sweep(kernel, [*pair, *late], spec.box, spec.threads)
         target = Elements.at_word(kernel, len(step.inputs), output.dtype, "out")
         target = target.advance(self.window.start(output) + self.part.to(INT64) * output.size)
         target, totals = target.advance(sweep.starts[0]), totals.advance(sweep.starts[1])
-        factors = [
-            Elements.at_word(kernel, number, x.dtype, "factor")
-            .advance(self.window.start(x))
-            .advance(at)
-            for number, x, at in zip(spec.late_inputs, late, sweep.starts[2:])
-        ]
-        arithmetic = self.arithmetic
-        for (to, at, *places), in_box, in_tensor in sweep.visits(self.window.limits):
-            valid = kernel.let(in_box & in_tensor, "valid")
-            found = totals.read_each(at, sweep.width, valid)
-            if plain:
-                target.write_each(to, [arithmetic.finish(output, x, None) for x in found], valid)
-            else:
-                stored = [factor.read(place, valid=valid) for factor, place in zip(factors, places)]
-                total = arithmetic.combine([found[0], *map(arithmetic.term, late, stored)])
-                arithmetic.write_result(output, target, to, total, valid)
+        factors = [self.source(n).advance(at) for n, at in zip(spec.late_inputs, sweep.starts[2:])]
+
+        def read_late(position: int, at: int, valid: Value) -> list[Number]:
+            if vector_width([*pair, late[position]], spec.box, 3) >= sweep.width:
+                return factors[position].read_each(at, sweep.width, valid)
+            stride = sweep.lane_strides[2 + position]
+            return [
+                factors[position].read(at + n * stride, valid=valid) for n in range(sweep.width)
+            ]
+
+        # Loads come first, because the compiler may not move one above a store.
+        visits = list(sweep.visits(self.window.limits))
+        together = max(1, _RESULTS_AT_ONCE // sweep.width)
+        for first in range(0, len(visits), together):
+            loaded = []
+            for (to, at, *places), in_box, in_tensor in visits[first : first + together]:
+                valid = kernel.let(in_box & in_tensor, "valid")
+                stored = [
+                    read_late(position, place, valid) for position, place in enumerate(places)
+                ]
+                old = (
+                    [None] * sweep.width
+                    if output.scale is None
+                    else target.read_each(to, sweep.width, valid)
+                )
+                loaded.append(
+                    (to, valid, zip(totals.read_each(at, sweep.width, valid), old, *stored))
+                )
+            for to, valid, lanes in loaded:
+                results = [
+                    arithmetic.finish(
+                        output,
+                        arithmetic.combine([total, *map(arithmetic.term, late, others)]),
+                        before,
+                    )
+                    for total, before, *others in lanes
+                ]
+                target.write_each(to, results, valid)
 
     def _result_places(
         self, side: Side, unit: int, first: Value, positions: Sequence[Value]

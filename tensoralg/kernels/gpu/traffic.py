@@ -7,11 +7,16 @@ from tensoralg.caching import memoize
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.indexing import ceil_div, round_up
-from tensoralg.planning.steps import Access
+from tensoralg.planning.steps import Access, Step, reach
 
-_SECTOR = 32  # bytes; the least that memory delivers
-_RUN_OVERHEAD = 20  # bytes' worth of time lost on each separate run of addresses
-CACHE_SPEEDUP = 1.7  # of the L2 cache over device memory
+_SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and that memory does
+
+# Fitted to ``benchmarks/gpu_routes.py``, like the constants of the kernels' own models.
+READ_RUN_BYTES = 12.2  # the time lost on each separate run of addresses, as bytes
+WRITE_RUN_BYTES = 7.52
+MISALIGNED_BYTES = 14.2  # more for a run that does not start on a sector
+CACHE_SPEEDUP = 3.13  # of the L2 cache over device memory
+READ_SPEEDUP = 0.94  # of reading over copying
 
 
 @memoize(1024)
@@ -37,48 +42,64 @@ def even_side(extent: int, most: int) -> int:
 class Stream:
     """One tensor, as the boxes of a kernel read or write it."""
 
-    def __init__(self, tensor: Access) -> None:
+    def __init__(self, tensor: Access, is_written: bool = False) -> None:
         self.modes, self.itemsize, self.nbytes = tensor.modes, tensor.dtype.itemsize, tensor.nbytes
         self.fastest_first = tensor.memory_order()[::-1]
         self._strides = [abs(tensor.stride(mode)) for mode in self.fastest_first]
-        # Gaps shorter than a sector are fetched along with the elements.
+        self._is_written = is_written
+        # Short gaps are fetched along with the elements.
         gap = self._strides[0] if self._strides else 1
-        self._pitch = gap if 0 < gap * self.itemsize <= _SECTOR else 1
+        self._pitch = gap if 0 < gap * self.itemsize <= _BURST else 1
 
     def box_bytes(self, box: Box) -> int:
         return prod([box[mode] for mode in self.modes]) * self.itemsize
 
     def run_bytes(self, box: Box) -> int:
         """The length of a run of consecutive addresses in one box."""
+        return self._run(box)[0]
+
+    def waste(self, box: Box) -> float:
+        """The time to move the tensor in such boxes, over that of a plain copy."""
+        run, next_stride = self._run(box)
+        lost = WRITE_RUN_BYTES if self._is_written else READ_RUN_BYTES
+        if (run | next_stride) % _SECTOR:
+            lost += MISALIGNED_BYTES
+        speed = 1 if self._is_written else READ_SPEEDUP
+        return self._pitch * (max(run, _SECTOR) + lost) / run / speed
+
+    def _run(self, box: Box) -> tuple[int, int]:
         run = self._pitch
         for mode, stride in zip(self.fastest_first, self._strides):
             if stride != run:
-                break
+                return run * self.itemsize, stride * self.itemsize
             run *= box[mode]
-        return run * self.itemsize
+        return run * self.itemsize, 0
 
-    def waste(self, box: Box) -> float:
-        run = self.run_bytes(box)
-        return self._pitch * (max(run, _SECTOR) + _RUN_OVERHEAD) / run
+
+def streams_of(step: Step) -> list[Stream]:
+    return [*map(Stream, step.inputs), Stream(step.output, is_written=True)]
 
 
 def traffic_seconds(
-    streams: Sequence[Stream],
-    box: Box,
-    extents: Box,
-    hardware: Hardware,
-    visits: Sequence[int] = (),
+    streams: Sequence[Stream], box: Box, visits: Sequence[int], hardware: Hardware
 ) -> float:
-    """A tensor is fetched again for each box along the modes that it lacks, unless `visits` says."""
-    counts = {mode: ceil_div(extent, box[mode]) for mode, extent in extents.items()}
-    from_memory = from_cache = 0.0
-    for position, stream in enumerate(streams):
-        again = (
-            visits[position]
-            if visits
-            else prod([n for m, n in counts.items() if m not in stream.modes])
-        )
-        nbytes = stream.nbytes * stream.waste(box)
-        from_memory += nbytes
-        from_cache += nbytes * again
-    return max(from_memory, from_cache / CACHE_SPEEDUP) / hardware.bytes_per_second
+    """Each tensor is moved `visits` times, the first from memory and the others from the cache."""
+    sizes = [stream.nbytes * stream.waste(box) for stream in streams]
+    from_cache = sum([size * count for size, count in zip(sizes, visits)])
+    return (
+        overlapped(4, sum(sizes), from_cache / CACHE_SPEEDUP)
+        / hardware.bytes_per_second
+        / (1 + CACHE_SPEEDUP**-4) ** 0.25
+    )
+
+
+def overlapped(power: float, *times: float) -> float:
+    """The time for work on separate units: their sum at a power of 1, and their longest at infinity."""
+    return sum([time**power for time in times]) ** (1 / power)
+
+
+def touched_bytes(tensor: Access) -> int:
+    """What memory has to deliver, gaps included."""
+    if 1 in tensor.strides:
+        return tensor.nbytes
+    return min(reach(tensor.shape, tensor.strides)[1] * tensor.dtype.itemsize, _BURST * tensor.size)
