@@ -40,6 +40,7 @@ def noisy_cube():
     return list(np.random.default_rng(0).normal(size=(8, 10, 10, 10)))
 
 
+@pytest.mark.usefixtures("slices")
 def test_slices_run_on_every_worker_and_give_the_same_bits(client):
     operands, before = noisy_cube(), tasks_done(client)
     got = ta.einsum(CUBE, *operands, client=client, memory_limit="30kB")
@@ -57,6 +58,7 @@ def test_long_work_is_divided_without_a_limit(client, monkeypatch):
 
 
 @pytest.mark.parametrize("subscripts", ["ab,bc,cd,dae->e", "ab,bc,cd,de->ea", "ab,bc,ca,ef,fg->ge"])
+@pytest.mark.usefixtures("slices")
 def test_batches_cross_blocks_and_scalars_apply_once(client, subscripts, monkeypatch):
     monkeypatch.setattr("tensoralg.api.slicing.cluster._MOST_TASKS", 7)
     operands = draw_for(subscripts, **dict.fromkeys("abcdefg", 31))
@@ -68,6 +70,7 @@ def test_batches_cross_blocks_and_scalars_apply_once(client, subscripts, monkeyp
     assert_same(out, 2 * product + 5 * before)
 
 
+@pytest.mark.usefixtures("slices")
 def test_semirings_and_half_precision(client):
     operands = draw(*[(40, 40)] * 3, dtype="float16")
     for semiring in ("min-plus", "sum-product"):
@@ -77,12 +80,14 @@ def test_semirings_and_half_precision(client):
         assert_same(got, ta.contract("ab,bc,ca->", *operands, semiring=semiring))
 
 
+@pytest.mark.usefixtures("slices")
 def test_swapped_bytes_in_and_out(client):
     operands, out = bilinear(">f8"), np.empty((1000, 20), ">f8")
     ta.einsum(BILINEAR, *operands, out=out, client=client, memory_limit="200kB")
     assert_same(out.astype(float), exact(BILINEAR, *bilinear()))
 
 
+@pytest.mark.usefixtures("slices")
 def test_each_operand_is_sent_once(client, monkeypatch):
     x, q, _ = bilinear()
     sent, scatter = [], client.scatter
@@ -122,6 +127,7 @@ def test_device_arrays_are_refused(client, cupy):
 
 
 @pytest.mark.parametrize("deaths", [1, 2], ids=["one worker", "every copy of the operands"])
+@pytest.mark.usefixtures("slices")
 def test_the_result_survives_workers_that_die(client, deaths, monkeypatch):
     from tensoralg.api.slicing.progress import Bar
 
@@ -141,6 +147,7 @@ def test_the_result_survives_workers_that_die(client, deaths, monkeypatch):
     assert len(set(workers.values()) - set(client.run(os.getpid).values())) == deaths
 
 
+@pytest.mark.usefixtures("slices")
 def test_a_gpu_worker(cupy):
     operands = bilinear()
     with start(1) as cluster, distributed.Client(cluster, set_as_default=False) as client:

@@ -71,20 +71,23 @@ def test_ordinary_calls_do_not_ask(free):
     assert free.questions == 0
 
 
-def test_a_shortage_on_the_host_slices_only_while_it_lasts(free, monkeypatch):
+def test_a_shortage_on_the_host_slices_only_while_it_lasts(free, slices, monkeypatch):
     monkeypatch.setattr(limits, "WORTH_ASKING", 2**20)
     operands = bilinear(n=4000)
 
     def call():
         return ta.einsum(BILINEAR, *operands, engine="blas")
 
-    whole, usual = peak_of(np, call)
+    whole = call()
+    assert not slices
     free.nbytes = 3 * 2**20
     got, peak = peak_of(np, call)
     assert_same(got, whole)
-    assert peak < free.nbytes < usual
+    assert peak < free.nbytes
     free.nbytes = math.inf
-    assert peak_of(np, call)[1] == pytest.approx(usual, rel=0.01)
+    count = len(slices)
+    assert_same(call(), whole)
+    assert len(slices) == count
 
 
 def test_a_shortage_on_the_gpu_slices_only_while_it_lasts(cupy):

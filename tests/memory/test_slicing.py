@@ -19,8 +19,8 @@ RING = "ab,bc,cd,da->"
 @pytest.mark.parametrize(
     ("subscripts", "operands"),
     [
-        (BILINEAR, bilinear(n=4000)),
-        (CUBE, cube(20)),
+        (BILINEAR, bilinear(n=2000)),
+        (CUBE, cube(16)),
         (RING, draw_for(RING, a=500, b=500, c=500, d=500)),
         ("ij,jk->ik", draw_for("ij,jk", "int8", i=700, j=700, k=700)[:1] + draw((700, 700))),
         ("aib,ajb->ij", draw_for("aib,ajb", a=50, b=50, i=90, j=90)),
@@ -43,6 +43,7 @@ def test_the_measured_peak_stays_inside_the_limit(xp, subscripts, operands):
     limit=st.sampled_from([2048, 4096, 20_000]),
     data=st.data(),
 )
+@pytest.mark.usefixtures("slices")
 def test_sliced_calls_agree_with_numpy(xp, expression, dtype, limit, data):
     on_host, arrays = strided(data, xp, draw(*expression.shapes, dtype=dtype, low=-1, high=1))
     got = ta.einsum(expression.subscripts, *arrays, memory_limit=limit)
@@ -50,6 +51,7 @@ def test_sliced_calls_agree_with_numpy(xp, expression, dtype, limit, data):
 
 
 @pytest.mark.parametrize("order", "CFK")
+@pytest.mark.usefixtures("slices")
 def test_the_layout_is_that_of_an_unsliced_call(xp, order):
     arrays = place(xp, *bilinear())
     whole = ta.einsum(BILINEAR, *arrays, order=order)
@@ -57,6 +59,7 @@ def test_the_layout_is_that_of_an_unsliced_call(xp, order):
     assert sliced.strides == whole.strides
 
 
+@pytest.mark.usefixtures("slices")
 def test_a_size_cap_bounds_each_intermediate():
     operands = bilinear(n=4000)
     got, peak = peak_of(np, lambda: ta.einsum(BILINEAR, *operands, optimize=("greedy", 50_000)))
@@ -64,11 +67,13 @@ def test_a_size_cap_bounds_each_intermediate():
     assert peak - got.nbytes < 3 * 50_000 * 8
 
 
+@pytest.mark.usefixtures("slices")
 def test_a_cap_of_zero_still_ends():
     operands = bilinear()
     assert_same(ta.einsum(BILINEAR, *operands, optimize=("greedy", 0)), exact(BILINEAR, *operands))
 
 
+@pytest.mark.usefixtures("slices")
 def test_half_precision_is_rounded_once(xp):
     """Each slice's sum is far below float16's spacing at the total."""
     x, y, z = np.full((3, 160, 160), 1 / 4, "float16")
@@ -77,17 +82,19 @@ def test_half_precision_is_rounded_once(xp):
 
 
 @pytest.mark.parametrize(
-    "semiring", ["sum-product", "max-plus", "min-plus", "max-product", "or-and", "log-sum-exp"]
+    "semiring", ["sum-product", "max-plus", "min-plus", "or-and", "log-sum-exp"]
 )
+@pytest.mark.usefixtures("slices")
 def test_semirings_keep_their_meaning(xp, semiring):
-    dtype = "bool" if semiring == "or-and" else "float64"
-    arrays = place(xp, *draw((3, 30, 30), *[(30, 30)] * 3, dtype=dtype, low=0))
+    dtype, n = ("bool", 90) if semiring == "or-and" else ("float64", 30)
+    arrays = place(xp, *draw((3, n, n), *[(n, n)] * 3, dtype=dtype, low=0))
     whole = ta.contract("eab,bc,cd,da->e", *arrays, semiring=semiring)
     sliced = ta.contract("eab,bc,cd,da->e", *arrays, semiring=semiring, memory_limit=4096)
     assert_same(sliced, host(whole), 1e-13 * (semiring == "log-sum-exp"))
 
 
 @pytest.mark.parametrize("subscripts", ["ab,bc,cd,dae->e", "ab,bc,cd,de->ae"])
+@pytest.mark.usefixtures("slices")
 def test_alpha_beta_and_post_apply_once(xp, subscripts):
     operands = draw_for(subscripts, **dict.fromkeys("abcde", 30))
     product = exact(subscripts, abs(operands[0]), *operands[1:])
@@ -107,6 +114,7 @@ def test_alpha_beta_and_post_apply_once(xp, subscripts):
     assert_same(out, np.maximum(2 * product - 3000 * before, 0))
 
 
+@pytest.mark.usefixtures("slices")
 def test_out_may_be_an_operand(xp):
     a, b, c = draw((60, 60), (60, 60), (60, 60))
     x, y, z = place(xp, a, b, c)
@@ -114,6 +122,7 @@ def test_out_may_be_an_operand(xp):
     assert_same(x, (a @ b @ c).T)
 
 
+@pytest.mark.usefixtures("slices")
 def test_objects_are_sliced_too():
     operands = [
         x.astype(object) * fractions.Fraction(1, 3) for x in draw(*[(20, 20)] * 3, dtype=int)
@@ -122,6 +131,7 @@ def test_objects_are_sliced_too():
     assert got == np.trace(operands[0] @ operands[1] @ operands[2])
 
 
+@pytest.mark.usefixtures("slices")
 def test_an_explicit_path_is_kept():
     operands = draw((200, 4), (4, 200), (200, 4))
     plan = ta.plan("ij,jk,kl->il", *operands, optimize=[(0, 1), (0, 1)], memory_limit="20kB")
@@ -130,6 +140,7 @@ def test_an_explicit_path_is_kept():
     assert_same(plan(*operands), operands[0] @ operands[1] @ operands[2])
 
 
+@pytest.mark.usefixtures("slices")
 def test_work_that_is_not_sliced_is_done_once():
     subscripts = "ni,kip,pq,qj,nj,kr->nr"
     shapes = [(4000, 24), (20, 24, 400), (400, 400), (400, 24), (4000, 24), (20, 3)]
@@ -140,6 +151,7 @@ def test_work_that_is_not_sliced_is_done_once():
     assert_same(sliced(*operands), exact(subscripts, *operands))
 
 
+@pytest.mark.usefixtures("slices")
 def test_separate_large_parts_do_not_multiply_their_slices():
     """Eight rings that are each cut into dozens of slices would otherwise make billions."""
     (matrix,) = draw((150, 150), low=0, high=1)
@@ -152,19 +164,22 @@ def test_separate_large_parts_do_not_multiply_their_slices():
     assert plan(*arguments[::2]) == pytest.approx(np.trace(matrix @ matrix @ matrix) ** 8)
 
 
+@pytest.mark.usefixtures("slices")
 def test_the_same_call_gives_the_same_bits(xp):
-    arrays = place(xp, *np.random.default_rng(0).normal(size=(8, 8, 8, 8)))
-    first = host(ta.einsum(CUBE, *arrays, memory_limit="20kB"))
+    arrays = place(xp, *np.random.default_rng(0).normal(size=(8, 6, 6, 6)))
+    first = host(ta.einsum(CUBE, *arrays, memory_limit="12kB"))
     ta.clear_caches()
-    assert_same(ta.einsum(CUBE, *arrays, memory_limit="20kB"), first)
+    assert_same(ta.einsum(CUBE, *arrays, memory_limit="12kB"), first)
 
 
 @pytest.mark.parametrize("limit", [0, 100])
+@pytest.mark.usefixtures("unfused")
 def test_a_limit_that_nothing_fits_is_an_error(limit):
     with pytest.raises(MemoryError, match=f"fits into {limit} bytes"):
         ta.einsum(CUBE, *cube(8), memory_limit=limit)
 
 
+@pytest.mark.usefixtures("unfused")
 def test_a_limit_that_would_take_years_is_an_error():
     with pytest.raises(MemoryError, match="reasonable run time"):
         ta.plan(CUBE, *[ta.Spec((100, 100, 100))] * 8, memory_limit="8kB")

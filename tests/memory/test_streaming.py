@@ -54,10 +54,10 @@ def test_any_strides_and_byte_order(expression, dtype, limit, data):
 
 
 def test_memory_maps_in_and_out(tmp_path):
-    x, q, _ = bilinear(n=3000)
+    x, q, _ = bilinear(n=1500)
     np.save(tmp_path / "x.npy", x)
     mapped = np.load(tmp_path / "x.npy", mmap_mode="r")
-    out = np.memmap(tmp_path / "out", "float64", "w+", shape=(3000, 20))
+    out = np.memmap(tmp_path / "out", "float64", "w+", shape=(1500, 20))
     assert ta.einsum(BILINEAR, mapped, q, mapped, out=out, device="cuda", memory_limit=LIMIT) is out
     assert_same(out, exact(BILINEAR, x, q, x))
 

@@ -62,6 +62,7 @@ def test_any_plan_comes_back(file, expression, dtype, order):
     assert_same(loaded(*operands), plan(*operands))
 
 
+@pytest.mark.usefixtures("slices")
 def test_a_loaded_plan_gives_the_same_bits_without_a_search(xp, file, monkeypatch):
     arrays = place(xp, *np.random.default_rng(0).normal(size=(8, 7, 7, 7)))
     plan = ta.plan(CUBE, *arrays, memory_limit="30kB", compute_dtype="float64")
@@ -72,6 +73,7 @@ def test_a_loaded_plan_gives_the_same_bits_without_a_search(xp, file, monkeypatc
     assert_same(ta.load_plan(file)(*arrays), wanted)
 
 
+@pytest.mark.usefixtures("unfused")
 def test_options_given_on_loading_replace_the_saved_ones(file):
     ta.plan(CUBE, *[ta.Spec((12, 12, 12))] * 8).save(file)
     assert (

@@ -1,0 +1,1 @@
+from memory.support import slices, unfused  # noqa: F401
