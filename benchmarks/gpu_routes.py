@@ -13,6 +13,7 @@ from pathlib import Path
 import numpy as np
 
 from tensoralg.cli.bench import workloads
+from tensoralg.cli.bench.model import as_view
 from tensoralg.engines.cuda import compiler
 from tensoralg.engines.cuda.generated import Generated
 from tensoralg.engines.cuda.router import DeviceRouter
@@ -22,7 +23,7 @@ from tensoralg.planning.problems import build_problem
 from tensoralg.planning.programs import assemble, make_program
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.stages import Stage
-from tensoralg.planning.steps import dense_strides, reach
+from tensoralg.planning.steps import reach
 from tensoralg.planning.subscripts import parse
 from tensoralg.settings import Options
 
@@ -32,11 +33,10 @@ CANDIDATES_OF_EACH_KIND = 7
 
 def candidate_programs(case):
     """For each long step, (step, a program for each candidate), compiled into the disk cache."""
-    dtype, hardware = np.dtype(case.dtype), Hardware()
-    layouts = [
-        Layout(shape, tuple(dtype.itemsize * n for n in dense_strides(shape)), dtype)
-        for shape in case.shapes
-    ]
+    hardware, layouts = Hardware(), []
+    for shape, view in zip(case.shapes, case.views or ["plain"] * len(case.shapes)):
+        array = as_view(view, shape, lambda shape: np.empty(shape, case.dtype))
+        layouts.append(Layout(array.shape, array.strides, array.dtype))
     request = Request(parse(case.subscripts), order="C" if len(layouts) == 1 else "K")
     problem, stages = build_problem(request, layouts, None), {}
 

@@ -12,6 +12,7 @@ from tensoralg.cli.expression import Expression, Shape
 
 OURS = "tensoralg"
 REFERENCE = "reference"
+VIEWS = ("plain", "transposed", "sliced", "strided")
 
 
 class SkipError(Exception):
@@ -32,6 +33,7 @@ class Case:
     dtype: str
     source: str = ""
     files: tuple[str, ...] = ()
+    views: tuple[str, ...] = ()  # one of `VIEWS` for each generated operand
 
     @functools.cached_property
     def expression(self) -> Expression:
@@ -83,10 +85,25 @@ def einsum_operands(case: Case, device: Device) -> list[Any]:
     scales = [
         np.prod([shrink.get(label, 1) for label in sorted(set(t))]) for t in expression.inputs
     ]
+    views = case.views or ("plain",) * len(scales)
     return [
-        device.random(shape, case.dtype, seed, float(scale))
-        for seed, (shape, scale) in enumerate(zip(case.shapes, scales))
+        as_view(
+            view,
+            shape,
+            functools.partial(device.random, dtype=case.dtype, seed=seed, scale=float(scale)),
+        )
+        for seed, (view, shape, scale) in enumerate(zip(views, case.shapes, scales))
     ]
+
+
+def as_view(view: str, shape: Shape, make: Callable[[Shape], Any]) -> Any:
+    if view == "transposed":
+        return make(shape[::-1]).T
+    if view == "sliced":
+        return make(tuple(size + 3 for size in shape))[(*[slice(1, -2)] * len(shape), ...)]
+    if view == "strided" and shape:
+        return make((*shape[:-1], 2 * shape[-1]))[..., ::2]
+    return make(shape)
 
 
 def einsum_work(case: Case) -> tuple[float, float]:

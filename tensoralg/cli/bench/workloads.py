@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.cli.bench.model import Case
+from tensoralg.cli.bench.model import VIEWS, Case
 from tensoralg.cli.bench.results import read_json
 from tensoralg.cli.expression import Expression, Shape, read_dtype, read_shapes, shapes_from_sizes
 from tensoralg.cli.terminal import UsageError, one_line
 
 DATA = Path(__file__).parent / "data"
-_FIELDS = ("name", "family", "subscripts", "sizes", "shapes", "dtype", "source")
+_FIELDS = ("name", "family", "subscripts", "sizes", "shapes", "dtype", "views", "source")
 
 
 def shipped(device: str) -> list[Case]:
@@ -92,7 +92,23 @@ def _read_entry(entry: Any, default_name: str, device: str) -> Case:
         _read_text(given, "family") or "custom",
     )
     dtype = read_dtype(given.get("dtype", "float64"))
-    return Case(name, family, subscripts, shapes, dtype, _read_text(given, "source"))
+    views = given.get("views", ["plain"] * len(shapes))
+    if (
+        not isinstance(views, list)
+        or len(views) != len(shapes)
+        or any(x not in VIEWS for x in views)
+    ):
+        raise UsageError(f"'views' must list one of {', '.join(VIEWS)} for each operand")
+    source = _read_text(given, "source")
+    return Case(
+        name,
+        family,
+        subscripts,
+        shapes,
+        dtype,
+        source,
+        views=tuple(views) if "views" in given else (),
+    )
 
 
 def _read_text(entry: dict[str, Any], field: str) -> str:
