@@ -58,8 +58,8 @@ def test_a_fault_is_noticed(monkeypatch, fault):
 
 def test_the_driver_counts_cases_and_routes():
     script = Path(__file__).parents[2] / "benchmarks" / "differential.py"
-    command = [sys.executable, script, "--cases", "100", "--largest", "512"]
+    command = [sys.executable, script, "--cases", "200", "--largest", "512"]
     finished = subprocess.run(command, capture_output=True, text=True)
     assert finished.returncode == 0, finished.stdout + finished.stderr
     assert " 0 mismatches" in finished.stdout
-    assert "  cpu." in finished.stdout
+    assert "  cpu Matmul" in finished.stdout

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import standin
 from differential import reference
 from einsum.support import assert_same, draw, host, place
 
@@ -162,6 +163,17 @@ def test_new_values_need_no_new_plan(xp, monkeypatch):
     calls(2.0)
     monkeypatch.setattr(dispatch, "bind", None)
     assert_same(calls(3.5), 3.5 * host(x) + 3.5)
+
+
+def test_a_number_costs_one_launch_and_no_transfer(standin_cupy):
+    x = standin_cupy.ones(8)
+    ta.elementwise("i,->i", x, 2.0, out=x)
+    calls, allocations = standin.calls.copy(), standin.pool.allocations
+    ta.elementwise("i,->i", x, 3.0, out=x)
+    assert standin.calls["launch"] == calls["launch"] + 1
+    assert standin.calls["synchronize"] == calls["synchronize"]
+    assert standin.pool.allocations == allocations
+    assert_same(x, np.full(8, 6.0))
 
 
 def test_elementwise_with_many_operands(xp):

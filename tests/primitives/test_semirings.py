@@ -5,6 +5,7 @@ import functools
 import hypothesis.strategies as st
 import numpy as np
 import pytest
+import standin
 from differential import reference
 from differential.expressions import Expression
 from einsum.support import assert_same, draw, host, place
@@ -99,6 +100,13 @@ def test_a_long_chain_of_signed_products(xp, dtype):
     out = xp.ones((4, 4), dtype)
     chain(xp, matrices, semiring="max-product", out=out, alpha=2, beta=3)
     assert_same(out, 2 * high + 3)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int64"])
+def test_choosing_a_method_does_not_wait_for_the_gpu(standin_cupy, dtype):
+    matrices, before = draw(*[(4, 4)] * 20, dtype=dtype), standin.calls["synchronize"]
+    chain(standin_cupy, matrices, semiring="max-product")
+    assert standin.calls["synchronize"] == before
 
 
 def test_empty_sums(xp):
