@@ -96,8 +96,9 @@ def test_empty_operands_have_gradients(random):
     assert (a.grad.shape, b.grad.shape, c.grad.tolist()) == (a.shape, b.shape, [0, 0, 0])
 
 
-def test_a_chain_keeps_its_intermediates_in_place_of_remaking_them(random):
-    matrices = [random(512, 512).requires_grad_() for _ in range(4)]
+def test_a_chain_keeps_its_intermediates_in_place_of_remaking_them(random, device):
+    size = 512 if device == "cpu" else 2048  # enough arithmetic to outweigh the calls
+    matrices = [random(size, size).requires_grad_() for _ in range(4)]
     nodes, pending = 0, [ta.einsum("ij,jk,kl,lm->im", *matrices).grad_fn]
     while pending:
         node = pending.pop()
