@@ -72,10 +72,10 @@ __device__ inline void copy_async(T* target, I to, const T* source, J from, bool
   constexpr int bytes = lanes * sizeof(T);
   const unsigned address = (unsigned)__cvta_generic_to_shared(target + to);
   if constexpr (bytes == 16) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;"
+    asm volatile("cp.async.cg.shared.global.L2::128B [%0], [%1], 16, %2;"
                  :: "r"(address), "l"(source + from), "r"(valid ? 16 : 0) : "memory");
   } else {
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2, %3;"
+    asm volatile("cp.async.ca.shared.global.L2::128B [%0], [%1], %2, %3;"
                  :: "r"(address), "l"(source + from), "n"(bytes), "r"(valid ? bytes : 0)
                  : "memory");
   }

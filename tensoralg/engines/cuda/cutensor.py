@@ -103,6 +103,7 @@ def _acceptable(step: Step) -> Step:
     finishes = formula.post is None and output.unary is None and min(output.strides, default=1) > 0
     if len(step.inputs) > 1 and not is_contraction(step):
         finishes &= formula.alpha is None and output.scale is None
+    finishes &= _is_aligned(step, output)
     if not finishes:
         dtype = formula.dtype
     inputs = tuple(
@@ -117,6 +118,8 @@ def _acceptable(step: Step) -> Step:
 def _takes(step: Step, tensor: Access) -> bool:
     if min(tensor.strides, default=1) <= 0 or routes.data_type(tensor.dtype) is None:
         return False
+    if not _is_aligned(step, tensor):
+        return False
     if tensor.scale is not None and (len(step.inputs) == 1 or is_contraction(step)):
         return False
     if tensor.dtype.kind == "c":
@@ -124,3 +127,11 @@ def _takes(step: Step, tensor: Access) -> bool:
     return tensor.unary is None or (
         tensor.unary != "conj" and tensor.unary in OPERATORS and not is_contraction(step)
     )
+
+
+def _is_aligned(step: Step, tensor: Access) -> bool:
+    """Its reductions fault on an address that is off a 16-byte boundary, whatever they are told."""
+    is_product = len(step.inputs) == 2 and all(
+        m in x.modes for x in step.inputs for m in step.summed
+    )
+    return tensor.alignment >= 16 or is_product or not step.summed

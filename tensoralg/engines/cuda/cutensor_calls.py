@@ -164,10 +164,7 @@ class _Plan:
         cutensor.plan_get_attribute(
             handle.pointer, self.pointer, attribute, required.ctypes.data, 8
         )
-        # A reduction names the workspace that it would like, and runs in whatever it gets.
-        self.workspace_bytes = (
-            min(int(required[0]), nbytes) if self.kind == "reduce" else int(required[0])
-        )
+        self.workspace_bytes = int(required[0])
 
     def _workspace_limit(
         self, descriptor: int, preference: int, wanted: str | int, most: int | None
@@ -181,7 +178,7 @@ class _Plan:
         if self.kind not in ("contract", "reduce"):
             return 0
         nbytes = estimate(wanted) if isinstance(wanted, str) else wanted
-        return nbytes if most is None else min(nbytes, most)
+        return max(nbytes if most is None else min(nbytes, most), 1)  # it reads 0 as no limit
 
 
 @memoize(1024)

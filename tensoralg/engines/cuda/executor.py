@@ -25,20 +25,21 @@ class DeviceExecutor:
         self._variants: BoundedCache[Variant] = BoundedCache(_VARIANTS_KEPT)
 
     def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
-        device, addresses, bits = self._current_device(), [], 0
+        device, address_of, device_of = self._current_device(), self._address, self._device_of
+        addresses, bits = [], 0
         for array in operands if out is None else (*operands, out):
-            address = self._address(array)
-            if self._device_of(array) != device and address:
+            address = address_of(array)
+            if device_of(array) != device and address:
                 return self._run_elsewhere(operands, out, scalars)
             addresses.append(address)
             bits |= address
         key = (device, *map(_alignment, addresses)) if bits % FULL_ALIGNMENT else device
-        variant = self._variants.get(key) or self._variants.store(
-            key, self._variant(device, addresses)
-        )
+        variant = self._variants.get(key)
+        if variant is None:
+            variant = self._variants.store(key, self._variant(device, addresses))
         if out is None:
             out = variant.allocate()
-            addresses.append(self._address(out))
+            addresses.append(address_of(out))
         launch, block = variant.launch, 0
         if variant.nbytes:
             try:

@@ -73,14 +73,13 @@ def _is_inner(product: MatrixProduct, tensor: Access, stride: int) -> bool:
 def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     moving = sum(map(touched_bytes, step.tensors)) / hardware.bytes_per_second
     if len(step.inputs) == 1:
-        is_good = step.size(step.summed) >= 8 or (not step.summed and 1 in step.inputs[0].strides)
-        return _CALL_SECONDS + moving * ((1.0 if step.summed else 1.1) if is_good else 2.3)
+        return _CALL_SECONDS + moving * _unary_slowdown(step)
     if len(step.inputs) > 2 or not step.formula.is_sum_product:
         return _CALL_SECONDS + moving * 3
     stored = step.inputs[0].dtype
     product = next(matrix_products(step, stored, stored, takes_scalars=True), None)
     if product is not None and product.step == step and len(product.loops) <= 1:
-        # It hands these to cuBLAS, at less cost on the host and with better choices for complex128.
+        # It hands these to cuBLAS, at less cost on the host, and in three real products for complex128.
         return cublas_seconds(product, 1, hardware, fast) * (
             0.93 if stored == dtypes.COMPLEX128 else 0.99
         )
@@ -92,6 +91,18 @@ def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     )
     working = _tiled_seconds(rows, columns, step.size(step.summed), count, rate, hardware)
     return 2 * _CALL_SECONDS + overlapped(1.5, working, 1.8 * moving)
+
+
+def _unary_slowdown(step: Step) -> float:
+    """It is at memory speed on long, plain runs of wide elements, and well below it elsewhere."""
+    (source,) = step.inputs
+    order = source.memory_order()
+    if not order or source.stride(order[-1]) != 1 or source.dtype.itemsize < 4:
+        return 3
+    if not step.summed:
+        return 1.14
+    is_plain = len(order) <= 3 and len(step.summed) == 1 and step.extents[order[-1]] >= 512
+    return 1.0 if is_plain and step.size(step.summed) >= 16 else 2
 
 
 def _tiled_seconds(

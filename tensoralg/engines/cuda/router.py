@@ -50,13 +50,20 @@ class DeviceRouter(Router):
         allowed -= self._without
         if "generated" in allowed and _may_be_in_place(step):
             allowed = {"generated"}
-        # Each source of routes comes with a time that none of them can beat.
+        if engine == "auto" and "generated" in allowed and self._cutensor_loses_digits(step):
+            allowed.discard("cutensor")
+        # Each source of routes comes with the time below which it is not worth asking.
         least = LAUNCH_SECONDS + self._roofline(step)
+        calls = 1 + ("cutensor" in allowed)  # cuBLAS only adds to cuTENSOR with a copy, or a loop
         sources = (
             ("generated", generated.general_tasks, 0),
-            ("cutensor", cutensor.tasks, least + LAUNCH_SECONDS / 2),
-            ("blas", cublas.tasks, least + LAUNCH_SECONDS / 2),
-            ("generated", generated.specialised_tasks, least + generated.SPECIALISING_SECONDS),
+            ("cutensor", cutensor.tasks, least + 1.5 * LAUNCH_SECONDS),
+            ("blas", cublas.tasks, max(least, 2.5 * calls * LAUNCH_SECONDS)),
+            (
+                "generated",
+                generated.specialised_tasks,
+                max(least + generated.SPECIALISING_SECONDS, generated.BRIEF_SECONDS),
+            ),
         )
         best = np.inf
         for family, source, floor in sources:
@@ -64,6 +71,11 @@ class DeviceRouter(Router):
                 for task in source(self, step, self.hardware):
                     best = min(best, task.seconds)
                     yield task
+
+    def _cutensor_loses_digits(self, step: Step) -> bool:
+        """It makes a complex128 product from three real ones, which swamps small imaginary parts."""
+        is_full = self.options.precision == "full"
+        return is_full and len(step.inputs) == 2 and step.formula.dtype == dtypes.COMPLEX128
 
     def _roofline(self, step: Step) -> float:
         if not step.inputs:

@@ -54,6 +54,8 @@ def _warp_box(nest: Nest) -> dict[int, int]:
         for mode in modes:
             box[mode] = min(extents[mode], room)
             room = ceil_div(room, box[mode])
+    if nest.parts > 1:
+        box[nest.summed[0]] *= room
     return box
 
 

@@ -13,6 +13,7 @@ from tensoralg.kernels.values import INT64
 from tensoralg.planning.steps import Access, Modes, Step, pair_steps
 
 _TABLE_STEP = 1024  # bytes; tables are padded so that few sizes of kernel are compiled
+_LONG_SUM = 2**13
 _CHAIN_SHARED_BYTES = 48 * 1024
 
 
@@ -122,7 +123,8 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
         reads_along_sum = guide.size > 1 and guide.memory_order()[-1] in step.summed
         if reads_along_sum and may_split:
             lanes = _power_below(min(WARP, max(depth // 4, 1)))
-        if reads_along_sum or results < WARP or not may_split:
+        # Few results read in a row need no lanes: neighbouring parts continue the row.
+        if reads_along_sum or not may_split or (results < WARP and depth < _LONG_SUM):
             lanes = max(lanes, _power_below(min(WARP, depth, max(wanted_threads // results, 1))))
     parts = min(wanted_threads // (results * lanes), depth // (32 * lanes)) if may_split else 1
     return Nest(step, lanes, _power_below(parts) if parts >= 4 else 1)

@@ -103,7 +103,12 @@ class _Planner:
             for n in (128 // itemsize, 256 // itemsize)
             if TILE_DEPTH <= n <= depth / 1.5 and n <= 64
         ]
-        heights = (64, 128, 256) if step.size(grouping.columns) * self.words <= 32 else (64, 128)
+        heights: tuple[int, ...] = (
+            (64, 128, 256) if step.size(grouping.columns) * self.words <= 32 else (64, 128)
+        )
+        fastest = self.streams[grouping.left[0]].fastest_first[0]
+        if fastest in grouping.rows and heights[-1] // 4 < step.extents[fastest] < heights[-1]:
+            heights += (step.extents[fastest],)  # whole rows join up into far longer runs
         choices = [
             {tuple(box.items()): box for box in (self._box(modes, n) for n in sizes)}.values()
             for modes, sizes in (
