@@ -11,6 +11,9 @@ import numpy as np
 from tensoralg.arrays.protocols import Array
 from tensoralg.planning.requests import Layout
 
+# CuPy's pool knows nothing of graphs, and nothing tells us when one is gone, so this is never freed.
+_in_callers_graphs: list[object] = []
+
 
 class CupyArrays:
     on_gpu = True
@@ -54,6 +57,9 @@ class CupyArrays:
 
     def scratch(self, nbytes: int) -> tuple[object, int]:
         memory = cupy.cuda.alloc(nbytes)
+        stream = cupy.cuda.get_current_stream().ptr
+        if stream and cupy.cuda.runtime.streamIsCapturing(stream):
+            _in_callers_graphs.append(memory)
         return memory, memory.ptr
 
 

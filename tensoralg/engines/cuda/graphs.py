@@ -20,23 +20,26 @@ _CAPTURES_BEFORE_DOUBT = 8
 
 _graphs: BoundedCache["_Graph"] = global_cache(1024)
 _sightings: BoundedCache[int] = global_cache(8192)
+_in_callers_graphs: set[LoadedProgram] = set()  # their kernels must stay loaded
 
 
 def replaying(loaded: LoadedProgram, direct: Launch) -> Launch:
-    """`direct`, or a launch that moves over to graphs if the program is brief enough to gain.
+    """A launch that moves over to graphs if the program is brief enough to gain.
 
     A graph holds addresses and scalars, so each set of them has its own.
     """
     count = len(loaded.commands)
     brief = _LONE_SECONDS if count == 1 else count * _LONG_SECONDS
-    if not 0 < count <= _MOST_LAUNCHES or loaded.program.seconds > brief:
-        return direct
+    gains = 0 < count <= _MOST_LAUNCHES and loaded.program.seconds <= brief
     runtime, owner, captures = cupy.cuda.runtime, object(), 0
     find, replay, is_capturing = _graphs.get, runtime.graphLaunch, runtime.streamIsCapturing
 
     def launch(addresses: Sequence[int], block: int, scalars: tuple[Any, ...], stream: int) -> None:
         nonlocal captures
-        if stream and is_capturing(stream):  # the caller is making a graph
+        if stream and is_capturing(stream):
+            _in_callers_graphs.add(loaded)
+            return direct(addresses, block, scalars, stream)
+        if not gains:
             return direct(addresses, block, scalars, stream)
         key = (owner, block, scalars and repr(scalars), *addresses)  # 0.0 equals -0.0
         graph = find(key)
