@@ -9,9 +9,8 @@ from tensoralg.planning.paths import Rates, choose_slices, path_cost
 from tensoralg.planning.paths.chunks import MOST_SLICES
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
-from tensoralg.planning.slices.phases import Budget, Phase, intermediates, room_for
+from tensoralg.planning.slices.phases import Budget, Phase, intermediates, room_for, workspace_bytes
 from tensoralg.planning.slices.windows import Kind, Slicing, part_of
-from tensoralg.planning.steps import Access
 from tensoralg.planning.trees import network_of
 
 Planner = Callable[[Problem], Program]
@@ -101,12 +100,10 @@ class Fitter:
 
         def merit(other: Phase) -> float:
             slowdown = max(math.log(other.seconds / phase.seconds), 0) + 0.01
-            gain = math.log(load) - math.log(1 + room_for(_crowd(other)))
+            gain = load - _load(other)
             return gain / slowdown if gain > 0 else gain - slowdown
 
-        crowd = _crowd(phase)
-        load = 1 + room_for(crowd)
-        options = self._halvings(phase, [(tensor.modes, tensor.nbytes) for tensor in crowd])
+        load, options = _load(phase), self._halvings(phase, _crowd(phase))
         if not options or phase.slicing.count > MOST_SLICES:
             raise MemoryError("no slicing fits")
         return max(options, key=merit)
@@ -176,8 +173,16 @@ def _half(length: int) -> int:
     return -(-length // (2 * grain)) * grain
 
 
-def _crowd(phase: Phase) -> list[Access]:
-    """All that takes memory in the fullest slice."""
-    program = max(phase.programs.values(), key=lambda program: program.peak_bytes)
+def _crowd(phase: Phase) -> list[tuple[Iterable[int], int]]:
+    """The modes and the bytes of all that takes memory in the fullest slice."""
+    program = max(phase.programs.values(), key=lambda x: x.peak_bytes + workspace_bytes(x))
     # Counting each second buffer from the start keeps a tensor's first cut from looking useless.
-    return intermediates(program) + phase.slicing.buffers(doubled=True)
+    tensors = intermediates(program) + phase.slicing.buffers(doubled=True)
+    crowd: list[tuple[Iterable[int], int]] = [(x.modes, room_for([x])) for x in tensors]
+    if workspace := workspace_bytes(program):
+        crowd.append((program.problem.step.extents, workspace))
+    return crowd
+
+
+def _load(phase: Phase) -> float:
+    return math.log(1 + sum([nbytes for _, nbytes in _crowd(phase)]))

@@ -45,7 +45,8 @@ class Budget:
 
     def holds(self, program: Program, buffer_bytes: int = 0) -> bool:
         """Placing the intermediates takes time, so their plain sum is tried first."""
-        tensors, room = intermediates(program), self.nbytes - buffer_bytes
+        tensors = intermediates(program)
+        room = self.nbytes - buffer_bytes - workspace_bytes(program)
         if any(tensor.size > self.elements for tensor in tensors):
             return False
         return room_for(tensors) <= room or program.peak_bytes <= room
@@ -72,7 +73,7 @@ class Phase:
 
     @property
     def peak_bytes(self) -> int:
-        largest = max(program.peak_bytes for program in self.programs.values())
+        largest = max(x.peak_bytes + workspace_bytes(x) for x in self.programs.values())
         return self.held_bytes + self.buffer_bytes + largest
 
     @property
@@ -96,6 +97,11 @@ class Phase:
 
 def intermediates(program: Program) -> list[Access]:
     return [instruction.step.output for instruction in program.instructions[:-1]]
+
+
+def workspace_bytes(program: Program) -> int:
+    """What CPU kernels insist on. GPU libraries make do with what the limit leaves."""
+    return max([getattr(x.route, "workspace_bytes", 0) for x in program.instructions], default=0)
 
 
 def room_for(tensors: list[Access]) -> int:

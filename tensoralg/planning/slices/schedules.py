@@ -24,6 +24,8 @@ from tensoralg.planning.trees import network_of
 _GOOD_ENOUGH, _NEGLIGIBLE_SECONDS = 1.15, 2e-3
 # Planning real slices is slow, so with more operands than this only the likeliest splits are.
 _FEW_OPERANDS, _SPLITS_PLANNED = 6, 2
+# Left over for the views and other Python objects of the loop.
+_SPARE_BYTES, _SPARE_SHARE = 2**18, 1 / 16
 # A limit that makes the work this much slower, and this long, is taken for a mistake.
 _HOPELESS_SLOWDOWN, _HOPELESS_SECONDS = 1000, 600
 
@@ -65,7 +67,8 @@ def make_schedule(whole: Program, budget: Budget, plan: Planner, rates: Rates) -
     problem = replace(whole.problem, step=step, free_layout=False)
     enough = max(_GOOD_ENOUGH * whole.seconds, _NEGLIGIBLE_SECONDS)
     best = None
-    for split in _splits(problem, whole.path, budget, rates):
+    room = budget.less(int(min(_SPARE_BYTES, _SPARE_SHARE * budget.nbytes)))
+    for split in _splits(problem, whole.path, room, rates):
         with contextlib.suppress(MemoryError):
             phases = tuple([part.fitted(plan, rates) for part in split.parts])
             schedule = Schedule(problem, split.path, phases)
