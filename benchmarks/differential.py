@@ -157,6 +157,10 @@ def outcomes(settings, wants_more):
                 continue
             if seed is not None:
                 yield seed, outcome
+                if outcome.complaint:  # a fault can spoil a GPU context for good
+                    connection.send(None)
+                    start()
+                    continue
             if wants_more():
                 running[connection] = next(seeds)
             connection.send(running.get(connection))

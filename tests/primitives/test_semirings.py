@@ -109,6 +109,18 @@ def test_choosing_a_method_does_not_wait_for_the_gpu(standin_cupy, dtype):
     assert standin.calls["synchronize"] == before
 
 
+def test_signed_products_keep_to_the_memory_limit(standin_cupy):
+    matrices = draw(*[(16, 16)] * 3)
+    operands, out = place(standin_cupy, *matrices), standin_cupy.empty((16, 16))
+    for limit in (1000, 100_000):
+        standin.pool.peak_bytes = before = standin.pool.used_bytes()
+        ta.contract("ij,jk,kl->il", *operands, semiring="max-product", out=out, memory_limit=limit)
+        assert standin.pool.peak_bytes - before <= limit
+        assert_same(out, loop_nest("max-product", *matrices))
+    with pytest.raises(MemoryError, match="memory_limit=1000"):
+        chain(standin_cupy, matrices * 4, semiring="max-product", memory_limit=1000)
+
+
 def test_empty_sums(xp):
     a, b = xp.ones((2, 0)), xp.ones(0)
     assert_same(ta.contract("ij,j", a, b, semiring="log-sum-exp"), np.full(2, -np.inf))

@@ -6,6 +6,7 @@ extreme of the four products of their sides.
 """
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -36,7 +37,11 @@ class _Call:
 def run_with_envelopes(
     recipe: Recipe, operands: Sequence[Any], out: Any, scalars: tuple[Any, ...]
 ) -> Any:
-    *calls, last = _calls(recipe, settings.current(), tuple([x.shape for x in operands]))
+    """Returns NotImplemented if the envelopes do not fit in the memory limit."""
+    planned = _calls(recipe, settings.current(), tuple([x.shape for x in operands]))
+    if planned is None:
+        return NotImplemented
+    *calls, last = planned
     slots = list(operands)
     for call in calls:
         slots.append(dispatch(call.recipe, [slots[slot] for slot in call.sources]))
@@ -56,7 +61,7 @@ def full_modes(expression: Expression, shapes: Sequence[Sequence[int]]) -> list[
 @memoize(256)
 def _calls(
     recipe: Recipe, scoped: settings.Options, shapes: tuple[tuple[int, ...], ...]
-) -> list[_Call]:
+) -> list[_Call] | None:
     """`scoped` is only part of the key."""
     request = request_of(recipe)
     expression = bind_shapes(request.subscripts, shapes)
@@ -82,10 +87,11 @@ class _Schedule:
     def __init__(self, request: Request, expression: Expression) -> None:
         self._request = replace(request, strategy=Strategy())
         self._inner = replace(self._request, dtype=compute_dtype_of(request), order="K")
-        self._output = expression.output
+        self._output, self._extents = expression.output, expression.extents
+        self._operand_count = len(expression.inputs)
         self._modes = list(expression.inputs)
         self._unary = dict(enumerate(request.operation.unary))
-        self._calls: list[tuple[Recipe, Slots]] = []
+        self._calls: list[tuple[Request, Slots]] = []
 
     def envelope(self, tensors: Sequence[Slots], kept: Modes) -> Slots:
         sides = []
@@ -95,15 +101,27 @@ class _Schedule:
             sides.append(self._add(self._inner, best, found, kept) if found[1:] else found[0])
         return tuple(sides)
 
-    def finish(self, tensors: Sequence[Slots]) -> list[_Call]:
+    def finish(self, tensors: Sequence[Slots]) -> list[_Call] | None:
         found = self._candidates("max", tensors, self._output)
         best = replace(self._request.operation, combine="max")
         self._add(self._request, best, found, self._output)
         last_reader = {slot: i for i, (_, sources) in enumerate(self._calls) for slot in sources}
-        return [
-            _Call(recipe, sources, tuple([slot for slot in sources if last_reader[slot] == i]))
-            for i, (recipe, sources) in enumerate(self._calls)
-        ]
+        options, calls, held = self._request.options, [], 0
+        for i, (request, sources) in enumerate(self._calls):
+            held += self._bytes(self._operand_count + i) if i < len(self._calls) - 1 else 0
+            if options.memory_limit is not None:
+                if held > options.memory_limit:
+                    return None
+                rest = replace(options, memory_limit=options.memory_limit - held)
+                request = replace(request, options=rest)
+            finished = tuple([slot for slot in sources if last_reader[slot] == i])
+            held -= sum(self._bytes(slot) for slot in finished if slot >= self._operand_count)
+            calls.append(_Call(fixed_recipe(request), sources, finished))
+        return calls
+
+    def _bytes(self, slot: int) -> int:
+        size = math.prod(self._extents[mode] for mode in self._modes[slot])
+        return size * compute_dtype_of(self._request).itemsize
 
     def _candidates(self, side: str, tensors: Sequence[Slots], kept: Modes) -> Slots:
         product = Operation(reduce=side)
@@ -116,6 +134,6 @@ class _Schedule:
             subscripts=Subscripts(tuple([self._modes[slot] for slot in sources]), kept),
             operation=replace(operation, unary=unary, distributes=False),
         )
-        self._calls.append((fixed_recipe(request), sources))
+        self._calls.append((request, sources))
         self._modes.append(kept)
         return len(self._modes) - 1

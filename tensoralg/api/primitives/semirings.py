@@ -26,9 +26,9 @@ from tensoralg.planning.trees import MOST_FUSED_INPUTS
 
 # A loop nest over all labels with no more terms than this takes less time than a second step.
 _FEW_TERMS = 2**13
-# Integers that may wrap get NumPy's answer from one loop nest up to here, which takes seconds on
-# a CPU. No rewriting gives that answer, so larger calls compare exact 64-bit values instead.
-MOST_WRAPPING_TERMS = 2**32
+# The most terms for one loop nest where no path will do, which is seconds on a CPU. No rewriting
+# gives NumPy's answer for integers that wrap, so larger calls compare 64-bit values instead.
+MOST_NEST_TERMS = 2**32
 
 Range = tuple[float, float]
 
@@ -58,9 +58,17 @@ def dispatch_semiring(
         [_range_of_values(x) if isinstance(x, np.ndarray) else None for x in operands]
     )
     chosen = contraction.recipe_for(method)
-    if method.with_envelopes:
-        return run_with_envelopes(chosen, operands, out, scalars)
-    return dispatch(chosen, operands, out, scalars)
+    if not method.with_envelopes:
+        return dispatch(chosen, operands, out, scalars)
+    result = run_with_envelopes(chosen, operands, out, scalars)
+    if result is not NotImplemented:
+        return result
+    if contraction.terms > MOST_NEST_TERMS:
+        raise MemoryError(
+            "max-product of signed numbers keeps maxima and minima of each intermediate, "
+            f"which do not fit in memory_limit={contraction.request.options.memory_limit}"
+        )
+    return dispatch(contraction.recipe_for(_ONE_STEP), operands, out, scalars)
 
 
 def _request_with(request: Request, method: Method) -> Request:
@@ -111,7 +119,7 @@ class _Contraction:
             for name, given, stored in zip(unary, known, self.operand_dtypes)
         ]
         wraps = dtype.kind in "iu" and _may_wrap(operation.combine, ranges, dtype)
-        if wraps and self.terms <= MOST_WRAPPING_TERMS:
+        if wraps and self.terms <= MOST_NEST_TERMS:
             return _ONE_STEP
         signed = operation.combine == "mul" and not all(low >= 0 for low, _ in ranges)
         return Method(not signed, with_envelopes=signed, widened=wraps)
