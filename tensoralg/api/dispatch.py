@@ -27,6 +27,7 @@ _handlers: BoundedCache[Handler] = global_cache(256)
 _scoped = settings.scoped.get
 # The types that runners take as they are. CuPy's joins when its first array arrives.
 _native: set[type] = {np.ndarray}
+_TORCH_MARK = "__torch_dispatch__"  # an attribute that only tensors have
 
 
 def dispatch(
@@ -54,12 +55,15 @@ def dispatch(
             pass
         else:
             return runner(operands, out, scalars)
-    # This comes before any cache, since torch.compile traces it.
-    if "torch._dynamo" in sys.modules and sys.modules["torch"].compiler.is_compiling():
-        from tensoralg.api.foreign.pytorch import compiled
+    # torch.compile traces this, so it comes before any look at a cache or at sys.modules.
+    if operands and (hasattr(operands[0], _TORCH_MARK) or hasattr(operands[-1], _TORCH_MARK)):
+        import torch
 
-        if compiled.is_traced(operands):
-            return compiled.call(recipe, operands, out, scalars, runners)
+        if torch.compiler.is_compiling():
+            from tensoralg.api.foreign.pytorch import compiled
+
+            if compiled.is_traced(operands):
+                return compiled.call(recipe, operands, out, scalars, runners)
     if len(operands) == 2:
         types: Any = (type(out), type(operands[0]), type(operands[1]))
     else:

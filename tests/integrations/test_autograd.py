@@ -102,7 +102,7 @@ def test_a_chain_keeps_its_intermediates_in_place_of_remaking_them(random, devic
     nodes, pending = 0, [ta.einsum("ij,jk,kl,lm->im", *matrices).grad_fn]
     while pending:
         node = pending.pop()
-        nodes += "Einsum" in node.name()
+        nodes += "Einsum" in type(node).__name__
         pending += [source for source, _ in node.next_functions if source is not None]
     assert nodes == 3
 
