@@ -14,16 +14,17 @@ The table starts with `HEADER` words, which say where these lists are:
     depths    offsets in left and right, and those to prefetch from each
 """
 
-from dataclasses import dataclass
+import itertools
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes, word
-from tensoralg.kernels.formulas import Arithmetic
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.values import Value, as_value
+from tensoralg.kernels.values import Value, as_value, call, constant, pack, shuffle
+from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
 HEADER = 12
@@ -40,6 +41,14 @@ class ProductKernel:
     lanes_in_left: bool
     masks_loads: bool
 
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether complex numbers stay as they lie in memory, which takes no shuffles in the loop.
+
+        Each row then sums `right` once for each part of `left`, and joins the two sums at the end.
+        """
+        return self.formula.dtype.kind == "c" and not self.lanes_in_left
+
     def build(self) -> Kernel:
         kernel = HostBuilder()
         table, header = kernel.table(HEADER)
@@ -49,16 +58,11 @@ class ProductKernel:
             *offsets, batch_lanes = kernel.words(kernel.advance(table, batch), 4)
             tensors = [kernel.advance(kernel.tensor(i), x) for i, x in enumerate(offsets)]
             with kernel.loop(outer_count) as outer, kernel.loop(inner_count) as inner:
-                rows = kernel.advance(table, rows_at + outer * row_outer + inner * row_inner)
-                columns = kernel.advance(
-                    table, columns_at + outer * column_outer + inner * column_inner
+                rows = rows_at + outer * row_outer + inner * row_inner
+                columns = columns_at + outer * column_outer + inner * column_inner
+                tile = _Tile(
+                    self, kernel, *[kernel.advance(table, x) for x in (rows, columns)], batch_lanes
                 )
-                if self.lanes_in_left:
-                    masks = [kernel.let(first_lanes(batch_lanes, self.lanes))] * self.columns
-                else:
-                    counts = kernel.words(columns, self.columns, 2 * self.columns)
-                    masks = [kernel.let(first_lanes(count, self.lanes)) for count in counts]
-                tile = _Tile(self, kernel, kernel.arithmetic(self.formula), rows, columns, masks)
                 with kernel.when(depths_end - depths >= 4 * _DEPTH_WORTH_A_PREFETCH):
                     tile.prefetch(tensors[2])
                 totals = tile.multiply(tensors[0], tensors[1], table, depths, depths_end)
@@ -66,23 +70,36 @@ class ProductKernel:
         return kernel.finished("product")
 
 
-@dataclass(frozen=True)
 class _Tile:
-    spec: ProductKernel
-    kernel: HostBuilder
-    arithmetic: Arithmetic
-    rows: Buffer
-    columns: Buffer
-    masks: list[Value]
+    def __init__(
+        self,
+        spec: ProductKernel,
+        kernel: HostBuilder,
+        rows: Buffer,
+        columns: Buffer,
+        batch_lanes: Value,
+    ) -> None:
+        self._spec, self._kernel, self._rows, self._columns = spec, kernel, rows, columns
+        self._parts = parts = 1 + spec.is_interleaved
+        self._dtype, self._right_dtype = spec.formula.dtype, spec.right_dtype
+        if spec.is_interleaved:
+            self._dtype = self._right_dtype = real_dtype(self._dtype)
+        self._lanes = spec.lanes * parts
+        self._arithmetic = kernel.arithmetic(replace(spec.formula, dtype=self._dtype))
+        if spec.lanes_in_left:
+            self._masks = [kernel.let(first_lanes(batch_lanes, self._lanes))] * spec.columns
+        else:
+            counts = kernel.words(columns, spec.columns, 2 * spec.columns)
+            self._masks = [kernel.let(first_lanes(x * parts, self._lanes)) for x in counts]
 
     def multiply(
         self, left: Buffer, right: Buffer, table: Buffer, start: Value, stop: Value
     ) -> list[Number]:
-        spec, kernel, dtype = self.spec, self.kernel, self.spec.formula.dtype
-        lefts = [kernel.advance(left, x) for x in kernel.words(self.rows, spec.rows)]
-        rights = [kernel.advance(right, x) for x in kernel.words(self.columns, spec.columns)]
-        masks = [mask if spec.masks_loads else None for mask in self.masks]
-        totals = [self.arithmetic.new_total(spec.lanes) for _ in range(spec.rows * spec.columns)]
+        spec, kernel, dtype, lanes = self._spec, self._kernel, self._dtype, self._lanes
+        lefts = [kernel.advance(left, x) for x in kernel.words(self._rows, spec.rows)]
+        rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
+        masks = [mask if spec.masks_loads else None for mask in self._masks]
+        totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
         with kernel.loop(stop, start, 4, hint="depth") as depth:
             entry = kernel.advance(table, depth)
             kernel.prefetch(lefts[0], kernel.load(entry, 2), level=2)
@@ -93,48 +110,50 @@ class _Tile:
             offset = kernel.load(entry, 1)
             vectors = []
             for base, mask in zip(rights, masks):
-                stored = kernel.elements(base, offset, spec.right_dtype).read(0, spec.lanes, mask)
+                stored = kernel.elements(base, offset, self._right_dtype).read(0, lanes, mask)
                 vectors.append(numbers.hold(kernel, numbers.convert(stored, dtype)))
             offset = kernel.load(entry, 0)
-            for row, base in enumerate(lefts):
+            for (base, part), row in zip(itertools.product(lefts, range(self._parts)), totals):
                 elements = kernel.elements(base, offset, dtype)
-                if spec.lanes_in_left:
-                    factor = elements.read(0, spec.lanes, masks[0])
-                else:
-                    scalar = _parts_apart(elements)
-                    factor = tuple(as_value(part, vectors[0][0].type) for part in scalar)
-                factor = numbers.hold(kernel, factor)
-                for total, vector in zip(totals[row * spec.columns :], vectors):
-                    self.arithmetic.accumulate(total, [factor, vector])
-        return totals
+                factor = (
+                    elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
+                )
+                factor = numbers.hold(
+                    kernel, tuple(as_value(x, x.type.times(lanes)) for x in factor)
+                )
+                for total, vector in zip(row, vectors):
+                    self._arithmetic.accumulate(total, [factor, vector])
+        if spec.is_interleaved:
+            totals = [list(map(self._joined, *pair)) for pair in zip(totals[::2], totals[1::2])]
+        return [total for row in totals for total in row]
+
+    def _joined(self, by_real: Number, by_imaginary: Number) -> Number:
+        """``by_real + 1j * by_imaginary``, for parts that take turns in the lanes."""
+        (first,), (second,), lanes = by_real, by_imaginary, range(self._lanes)
+        swapped = shuffle(second, second, [lane ^ 1 for lane in lanes])
+        signs = pack([constant(1 if lane % 2 else -1, first.type.times(1)) for lane in lanes])
+        return (self._kernel.variable(call("fma", swapped, signs, first)),)
 
     def prefetch(self, output: Buffer) -> None:
-        spec, kernel = self.spec, self.kernel
-        offsets = kernel.words(self.columns, spec.columns, spec.columns)
+        spec, kernel = self._spec, self._kernel
+        offsets = kernel.words(self._columns, spec.columns, spec.columns)
         nbytes = spec.lanes * spec.formula.dtype.itemsize
         with kernel.loop(word(spec.rows)) as row:
-            base = kernel.advance(output, kernel.load(self.rows, row + spec.rows))
+            base = kernel.advance(output, kernel.load(self._rows, row + spec.rows))
             for offset in offsets:
                 for line in range(0, nbytes, LINE_BYTES):
                     kernel.prefetch(base, offset + line, level=2)
             kernel.prefetch(base, offsets[-1] + (nbytes - 1), level=2)
 
     def write(self, output: Buffer, totals: list[Number]) -> None:
-        spec, kernel = self.spec, self.kernel
-        offsets = kernel.words(self.columns, spec.columns, spec.columns)
-        rows = [kernel.advance(output, x) for x in kernel.words(self.rows, spec.rows, spec.rows)]
-        places = [(row, offset, mask) for row in rows for offset, mask in zip(offsets, self.masks)]
+        spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
+        offsets = kernel.words(self._columns, spec.columns, spec.columns)
+        rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
+        places = [(row, offset, mask) for row in rows for offset, mask in zip(offsets, self._masks)]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(kernel.continues_sums()):
             for total, (row, offset, mask) in zip(totals, places):
-                old = kernel.elements(row, offset, spec.formula.dtype).read(0, spec.lanes, mask)
-                self.arithmetic.update(total, self.arithmetic.reduce(old, total))
+                old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
+                arithmetic.update(total, arithmetic.reduce(old, total))
         for total, (row, offset, mask) in zip(totals, places):
-            kernel.elements(row, offset, spec.formula.dtype).write(0, total, mask)
-
-
-def _parts_apart(elements: numbers.Elements) -> Number:
-    """One number, with a load for each part, which the processor then spreads at no cost."""
-    if elements.dtype.kind != "c":
-        return elements.read(0)
-    return tuple(elements.kernel.load(elements.buffer, part) for part in (0, 1))
+            kernel.elements(row, offset, self._dtype).write(0, total, mask)

@@ -4,9 +4,12 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from tensoralg.engines.cpu.generated.calls import grouped
 from tensoralg.engines.cpu.generated.drafts import Lanes
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
+from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning.steps import Modes
 
@@ -17,6 +20,7 @@ def T(name: str, default: int) -> int:
 
 # What a product keeps in the second cache. ``benchmarks/cpu_kernels.py`` tries others.
 PANEL_BYTES = T("PANEL", 2**19)
+_TILE_ROWS = 12  # most tiles divide it
 
 
 @dataclass(frozen=True)
@@ -24,10 +28,14 @@ class Demands:
     """What a block depends on beside the tensors. All sizes shrink with the panel's."""
 
     lanes: int
-    itemsize: int  # of the compute type
+    dtype: np.dtype  # the compute type
     cores: int
     tasks: int  # as many as are worth having
     panel_bytes: int
+
+    @property
+    def itemsize(self) -> int:
+        return self.dtype.itemsize
 
     @property
     def first_cache_bytes(self) -> int:
@@ -73,6 +81,18 @@ class Block(dict[int, int]):
                 return
             points = others * self[mode]
             granule = max(1, granule // self[mode])
+
+    def shrink(self, modes: Sequence[int], granule: int) -> bool:
+        """Cut the slowest of these modes that is long enough into more parts, if there is one."""
+        for position in reversed(range(len(modes))):
+            mode, extent = modes[position], self.extents[modes[position]]
+            unit = ceil_div(granule, size(modes[:position], self))
+            if self[mode] > unit:
+                parts = ceil_div(extent, self[mode])
+                part = round_up(ceil_div(extent, parts + 1 + parts // 8), unit)
+                self[mode] = min(part, round_up(self[mode], unit) - unit)
+                return True
+        return False
 
     def grow_chunk(self, view: View, nbytes: int, lanes: int) -> None:
         """Take a view's fastest modes, until it is touched this many bytes at a time."""
@@ -120,77 +140,59 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     first, second, output = views
     left, right = (second, first) if lanes.swaps else (first, second)
     batch, rows, columns, depth = grouped(left, right, output, extents, lanes.run)
-    block, itemsize, width = Block(extents), demands.itemsize, demands.lanes
+    block, width, panel = Block(extents), demands.lanes, demands.panel_bytes
     is_square = left.moves_along(lanes.run)
-    batch, columns = (
-        ([*lanes.run, *batch], columns) if is_square else (batch, [*lanes.run, *columns])
-    )
+    (batch if is_square else columns)[:0] = lanes.run
     large = _large(views, extents)
     for view in large:
-        block.grow_chunk(
-            view,
-            64
-            if view.size(extents) * 8 < large[0].size(extents)
-            else demands.chunk_bytes // 2
-            if is_square
-            else demands.chunk_bytes,
-            width,
-        )
+        is_minor = view.size(extents) * 8 < large[0].size(extents)
+        block.grow_chunk(view, LINE_BYTES if is_minor else demands.chunk_bytes, width)
     if is_square:
         block.grow(batch, width, width)
-    cell = itemsize * size(batch, block)
 
-    row_count, column_count = size(rows, extents), size(columns, extents)
-    deep = max(demands.depth, demands.panel_bytes // 4 // cell // max(row_count, column_count))
-    block.grow(depth, min(deep, 4 * demands.depth) if not is_square else demands.depth)
-    cell *= size(depth, block)
-    wide = min(
-        column_count,
-        max(demands.panel_bytes // cell, 4 if is_square else 4 * width),
-        2 * demands.most_rows,
-    )
-    tall = min(
-        row_count,
-        demands.most_rows,
-        max(4 * demands.panel_bytes // cell // min(4, ceil_div(demands.cores, 8)), 12),
-    )
-    if (
-        not output.follows(lanes.run, extents)
-        or not output.is_bare(output.dtype)
-        or output.dtype.itemsize != itemsize
-    ):
-        room = max(demands.panel_bytes // 2 // itemsize // size(batch, block), 256)
-        while tall * wide > room:
+    cell = demands.itemsize * size(batch, block)
+    tall, wide = size(rows, extents), size(columns, extents)
+    deep = min(max(demands.depth, panel // 4 // cell // max(tall, wide)), 4 * demands.depth)
+    block.grow(depth, deep)
+    strip = cell * size(depth, block)
+    wide = min(wide, max(panel // strip, 4 if is_square else 4 * width), 2 * demands.most_rows)
+    tall = min(tall, max(T("TALL", 4) * panel // strip, 12), demands.most_rows)
+    if not output.follows(lanes.run, extents) or not output.is_bare(demands.dtype):
+        while tall * wide > max(panel // 2 // cell, 256):
             tall, wide = (ceil_div(tall, 2), wide) if tall > wide else (tall, ceil_div(wide, 2))
+    sides = ((rows, _TILE_ROWS), (columns, 1 if is_square else 4 * width))
+    for (modes, granule), room in zip(sides, (tall, wide)):
+        block.grow(modes, room, granule)
+    kept = [*batch, *rows, *columns]
+    _spread(block, sides, kept, block.count(depth), demands)
 
-    batches, sweeps = block.count(batch), block.count(depth)
-    while (
-        tasks := batches * ceil_div(row_count, tall) * ceil_div(column_count, wide)
-    ) < demands.tasks:
-        is_balanced = tasks % demands.cores == 0 or tasks > 4 * demands.cores
-        may_split_depth = sweeps * tasks >= 4 * demands.cores
-        if max(tall, wide) < (
-            demands.most_rows // 4 if is_balanced or may_split_depth else 2 * width
-        ):
-            break
-        if tall > wide:
-            tall = ceil_div(
-                row_count, ceil_div(row_count, tall) + max(1, ceil_div(row_count, tall) // 2)
-            )
-        else:
-            wide = ceil_div(
-                column_count,
-                ceil_div(column_count, wide) + max(1, ceil_div(column_count, wide) // 2),
-            )
-    block.grow(columns, wide, 1 if is_square else 4 * width)
-    block.grow(rows, tall, 24)
     is_staged = any(x.moves_along(lanes.run) and not x.follows(lanes.run, extents) for x in views)
-    room = (demands.first_cache_bytes if is_staged else demands.panel_bytes // 2) // sum(
-        [x.nbytes(block) for x in views]
-    )
-    room = min(room, block.count([*batch, *rows, *columns]) // demands.tasks)
+    room = demands.first_cache_bytes if is_staged else panel // 2
+    room = min(room // sum([x.nbytes(block) for x in views]), block.count(kept) // demands.tasks)
     block.grow(batch, room * size(batch, block), width if is_square else 1)
     return block
+
+
+def _spread(
+    block: Block,
+    sides: Sequence[tuple[list[int], int]],
+    kept: list[int],
+    sweeps: int,
+    demands: Demands,
+) -> None:
+    """Cut the rows or the columns until the threads have even shares, or can share the depth."""
+    cores = demands.cores
+    while (tasks := block.count(kept)) < demands.tasks:
+        evenness = size(kept, block.extents) / size(kept, block) / round_up(tasks, cores)
+        is_enough = evenness > 0.93 or tasks > 4 * cores or (sweeps >= 2 * cores and tasks < cores)
+        # Each cut of the rows packs the other factor again, unless it stays packed for them all.
+        least = demands.most_rows // (8 if sweeps > 1 else 32) if is_enough else 0
+        tall, wide = [size(modes, block) for modes, _ in sides]
+        for modes, granule in sides if tall > 2 * wide else sides[::-1]:
+            if size(modes, block) >= 2 * least and block.shrink(modes, granule):
+                break
+        else:
+            return
 
 
 def chain_block(

@@ -21,6 +21,7 @@ FUNCTION_CYCLES = 20.0  # for exp and the like on a vector
 
 # Rows and vectors of a product's tile. Brief steps use the first few, and so seldom need a compile.
 _TILES = ((6, 4), (12, 2), (12, 1), (2, 4), (6, 2), (8, 3), (5, 5), (4, 3), (4, 4), (4, 1), (1, 4))
+_COMPLEX_TILES = ((3, 4), (6, 2), (6, 1), (2, 4), (3, 2), (4, 3), (2, 5), (1, 4), (2, 2))
 _SQUARE_TILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
 _COMMON_TILES = 4
 
@@ -45,19 +46,27 @@ def best_tile(
     """The cycles, rows and columns of the tile that is quickest for (rows, vectors, depth)."""
     rows, vectors, depth = sizes
     parts, term = 1 + (formula.dtype.kind == "c"), term_cycles(formula)
+    is_interleaved = parts == 2 and not is_square
+    vector_registers = 1 if is_interleaved else parts
     # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
     most = 4 if term > FUNCTION_CYCLES else 6 if formula.dtype.kind == "b" else unit.registers
-    spare = 1 if term <= 0.5 * parts**2 else 3
+    spare = (1 if term <= 0.5 * parts**2 else 3) * vector_registers**2
     tiles = [
         (height, width)
-        for height, width in (_SQUARE_TILES if is_square else _TILES)
-        if (height * width + width) * parts + spare * parts <= unit.registers
+        for height, width in (
+            _SQUARE_TILES if is_square else _COMPLEX_TILES if is_interleaved else _TILES
+        )
+        if height * width * parts + width * vector_registers + spare <= unit.registers
         and height * width <= most
     ] or [(1, 2)]
     choices = []
     for height, width in tiles[:_COMMON_TILES] if is_brief else tiles:
-        loads = (height + width) * parts / 2 + height / 12 + (parts - 1) * width / 2
-        each = max(height * width * term + loads / 8, loads + 1, 4 * parts)
+        loads = (height * parts + width * vector_registers) / 2 + height / 12
+        each = max(
+            height * width * term / (1 + is_interleaved) + loads / 8,
+            loads + 1,
+            4 * vector_registers,
+        )
         cycles = depth * each + 20 + height + 1.5 * height * width * parts
         choices.append((ceil_div(rows, height) * ceil_div(vectors, width) * cycles, height, width))
     return min(choices)

@@ -108,7 +108,11 @@ class Design:
     @cached_property
     def cycles(self) -> float:
         crew = min(self.crew, self.cores)
-        share = ceil_div(self.tasks, crew) / self.tasks
+        kept = self.step.output.modes
+        largest = (
+            self.splits * self.step.size(kept) / size(kept, self.block)
+        )  # tasks, in whole blocks
+        share = max(ceil_div(self.tasks, crew) / self.tasks, 1 / largest)
         after = 0 if self.finish is None else self.finish.cycles
         return self.serial_cycles * share + _HANDOVER_CYCLES * (crew > 1) + after
 
@@ -152,9 +156,7 @@ class _Designer:
         self._is_brief = cycles < _BRIEF_CYCLES
         tasks = min(_TASKS_PER_CORE * cores, int(cycles / _TASK_CYCLES)) if cores > 1 else 1
         tasks = round_up(tasks, cores) if tasks > cores else max(tasks, 1)
-        self._demands = Demands(
-            lanes, step.formula.dtype.itemsize, cores, tasks, machine.panel_bytes
-        )
+        self._demands = Demands(lanes, step.formula.dtype, cores, tasks, machine.panel_bytes)
 
     def designs(self) -> Iterator[Design]:
         *inputs, output = self._views
@@ -219,7 +221,7 @@ class _Designer:
         packed = [
             x.views[0] for x in draft.calls if len(x.views) == 2 and not x.views[0].is_temporary
         ]
-        guides = sorted(self._views[::-1], key=lambda view: -view.nbytes(self._extents))
+        guides = sorted(self._views, key=lambda view: view.nbytes(self._extents))[::-1]
         loops = [m for m in modes_of(guides, self._extents) if block[m] < self._extents[m]]
         loops.sort(
             key=lambda m: (
@@ -296,6 +298,8 @@ class _Designer:
 def _may_be_product(first: View, second: View, output: View, draft: Draft) -> bool:
     _, rows, columns, depth = grouped(first, second, output, draft.block)
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
+    if draft.formula.dtype.kind == "c" and not draft.formula.is_sum_product:
+        return False
     return shared and bool(rows or columns) and bool(depth or (rows and columns))
 
 

@@ -281,16 +281,21 @@ class Draft:
         ):
             left = self._staged(left, self._fastest(left), depth)
         # A factor that is read just once may be converted on the way.
-        if self._needs_packing(
-            right, run, row_count, right.dtype if row_count <= height else dtype
-        ):
+        converts = row_count <= height and dtype.kind != "c"
+        if self._needs_packing(right, run, row_count, right.dtype if converts else dtype):
             right = self._staged(right, run, depth)
         target = output
         if not _is_bare_result(output, formula) or not output.follows(run, block):
             target = self.temporary(list(output.strides), run)
         self._add(
             cycles,
-            ProductCall((left, right, target), self.formula, run, self.lanes, (height, width)),
+            ProductCall(
+                (left, right, target),
+                self.formula,
+                run,
+                self._product_width(left, run),
+                (height, width),
+            ),
         )
         if target is not output:
             self.copy(target, output, formula)
@@ -309,12 +314,17 @@ class Draft:
         nearest = min([abs(view.strides.get(mode, 0)) for mode in depth]) * view.dtype.itemsize
         return nearest > LINE_BYTES and nearest * size(depth, self.block) > _CACHED_BYTES
 
+    def _product_width(self, left: View, run: Modes) -> int:
+        is_interleaved = self.formula.dtype.kind == "c" and not left.moves_along(run)
+        return self.lanes // 2 if is_interleaved else self.lanes
+
     def _tile(self, left: View, right: View, output: View, run: Modes) -> tuple[float, int, int]:
         block = self.block
         batch, rows, columns, depth = (
             size(x, block) for x in grouped(left, right, output, block, run)
         )
-        vectors, is_square = ceil_div(size(run, block), self.lanes), left.moves_along(run)
+        vectors = ceil_div(size(run, block), self._product_width(left, run))
+        is_square = left.moves_along(run)
         batch, columns = (batch * vectors, columns) if is_square else (batch, columns * vectors)
         cycles, height, width = costs.best_tile(
             self.unit, self.formula, (rows, columns, depth), is_square, self._is_brief

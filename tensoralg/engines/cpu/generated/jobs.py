@@ -1,4 +1,4 @@
-"""Writes a design as the words that the runtime reads. ``kernels/cpu/runtime.py`` has the layout."""
+"""Writes a design as words for the runtime. ``kernels/cpu/runtime.py`` has their layout."""
 
 import itertools
 from dataclasses import dataclass
