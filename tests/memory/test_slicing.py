@@ -32,7 +32,8 @@ def test_the_measured_peak_stays_inside_the_limit(xp, subscripts, operands):
     wanted = exact(subscripts, *operands)
     got, peak = peak_of(xp, lambda: ta.einsum(subscripts, *arrays, memory_limit=limit))
     assert_same(got, wanted)
-    assert peak - wanted.nbytes <= limit + 2**15 * (xp is np)  # Python's own objects count too
+    # The host's figure includes Python's objects, and the GPU's pool rounds the result up.
+    assert peak - wanted.nbytes <= limit + (2**15 if xp is np else 512)
     assert ta.plan(subscripts, *arrays, memory_limit=limit).peak_bytes <= limit
 
 

@@ -182,14 +182,22 @@ class Slicing:
         """A moved tensor that changes between slices has a second buffer for the next copy."""
         return 1 if self.chunks.keys().isdisjoint(self.problem.step.tensors[position].modes) else 2
 
-    def moved_bytes(self) -> int:
-        """A tensor is copied again for each turn of a loop outside its own innermost one."""
-        total = 0
+    def moved_bytes(self, toll: int = 0) -> float:
+        """A tensor is copied again for each turn of a loop outside its own innermost one.
+
+        `toll` is added for each run of neighbouring elements, since short runs are slow to gather.
+        """
+        total = 0.0
         for position in self.moved:
             tensor = self.problem.step.tensors[position]
             depth = max((i for i, m in enumerate(self.modes) if m in tensor.modes), default=0)
             outside = [mode for mode in self.modes[:depth] if mode not in tensor.modes]
-            total += tensor.nbytes * prod(map(self.pieces, outside))
+            run = tensor.dtype.itemsize
+            for mode, extent in zip(tensor.modes[::-1], tensor.shape[::-1]):
+                run *= self.chunks.get(mode, extent)
+                if mode in self.chunks:
+                    break
+            total += tensor.nbytes * prod(map(self.pieces, outside)) * (1 + toll / run)
         return total
 
     def _helper(self, step: Step) -> Problem:
