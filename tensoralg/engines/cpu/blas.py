@@ -75,7 +75,7 @@ class Matmul:
         left, right = inputs
         recipe.may_warn = True
         is_limited = self.threads is not None and self._is_threaded
-        # `dot` starts sooner than `matmul`, but copies gapped matrices, and skips NaN beside a scalar 0.
+        # `dot` starts sooner than `matmul`, but copies gapped matrices and lets 0 hide a NaN.
         if (
             target is None
             and not product.loops

@@ -64,6 +64,7 @@ def tiny_runner(request: Request, expression: Expression, given: list[np.dtype])
     points = len(expression.inputs)
     for extent in expression.extents:
         points = min(points * extent, _TINY_TERMS)
+    is_view = len(expression.inputs) == 1 and len(expression.output) == len(expression.extents)
     if (
         not 0 < points < _TINY_TERMS
         or not _fits(len(expression.inputs), len(expression.extents))
@@ -72,7 +73,7 @@ def tiny_runner(request: Request, expression: Expression, given: list[np.dtype])
         or request.options.compute_dtype is not None
         or request.strategy.steps not in (None, (tuple(range(len(expression.inputs))),))
         or any(dtypes.is_half(dtype) or not dtype.isnative for dtype in given)
-        or (len(expression.inputs) == 1 and len(expression.output) == len(expression.extents))
+        or (is_view and not request.may_view)
     ):
         return None
     # NumPy nests summed labels alphabetically, and the result's layout follows from that.

@@ -64,23 +64,32 @@ class TransposeKernel:
         return kernel.finished("transpose")
 
 
+def joined(kernel: Builder, rows: Sequence[Value], count: int) -> list[Value]:
+    """The rows laid end to end, as this many vectors."""
+    vectors = list(rows)
+    while len(vectors) > count:
+        both = range(2 * vectors[0].type.lanes)
+        vectors = [kernel.let(shuffle(*x, both)) for x in zip(vectors[::2], vectors[1::2])]
+    return vectors
+
+
+def halves(kernel: Builder, vectors: Sequence[Value]) -> tuple[list[Value], list[Value]]:
+    """The even lanes of the vectors laid end to end, and the odd ones."""
+    pairs, stop = list(zip(vectors[::2], vectors[1::2])), 2 * vectors[0].type.lanes
+    even, odd = (
+        [kernel.let(shuffle(*x, range(first, stop, 2))) for x in pairs] for first in (0, 1)
+    )
+    return even, odd
+
+
 def _transposed(kernel: Builder, rows: Sequence[Value]) -> list[Value]:
     """The columns of a matrix whose sides are powers of two."""
     height, width = len(rows), rows[0].type.lanes
-    vectors = list(rows)
+    vectors = joined(kernel, rows, width)
     if width <= height:
-        # Join the rows into full vectors. Each round then parts even lanes from odd ones.
-        while len(vectors) > width:
-            joined = range(2 * vectors[0].type.lanes)
-            vectors = [
-                kernel.let(shuffle(*pair, joined)) for pair in zip(vectors[::2], vectors[1::2])
-            ]
         for _ in range(width.bit_length() - 1):
-            vectors = [
-                kernel.let(shuffle(*pair, range(parity, 2 * height, 2)))
-                for parity in (0, 1)
-                for pair in zip(vectors[::2], vectors[1::2])
-            ]
+            even, odd = halves(kernel, vectors)
+            vectors = even + odd
         return vectors
     zipped = [lane + side * width for lane in range(width) for side in (0, 1)]
     for _ in range(height.bit_length() - 1):

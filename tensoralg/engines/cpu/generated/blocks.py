@@ -146,7 +146,7 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     large = _large(views, extents)
     for view in large:
         is_minor = view.size(extents) * 8 < large[0].size(extents)
-        block.grow_chunk(view, LINE_BYTES if is_minor else demands.chunk_bytes, width)
+        block.grow_chunk(view, LINE_BYTES if is_minor or is_square else demands.chunk_bytes, width)
     if is_square:
         block.grow(batch, width, width)
 

@@ -1,5 +1,6 @@
 """A kernel with the tensors that it is called on, and the table that tells it their offsets."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -15,14 +16,20 @@ from tensoralg.engines.cpu.generated.views import (
     size,
     unbroken,
 )
-from tensoralg.kernels.cpu import nest, product, transpose
+from tensoralg.kernels.cpu import nest, product, records, transpose
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning import dtypes, operators
 from tensoralg.planning.steps import Access, Formula, Modes
 
+
+def T(n: str, d: int) -> int:
+    return int(os.environ.get(n, d))
+
+
 _MOST_SCATTERED_LANES = 16
 _DEPTHS_AHEAD = 8
+_BYTES_AHEAD = T("AHEAD", 2048)  # of a stream, which is what arrives while one line is on its way
 
 
 class Call(Protocol):
@@ -117,8 +124,45 @@ class TransposeCall:
             offsets(rows, extents, self.views),
         ]
         lengths = size(across, extents), size(down, extents)
-        ahead = [2 * LINE_BYTES, 2 * LINE_BYTES]
+        ahead = [
+            _distance_ahead(view, length, other, lanes)
+            for view, length, other, lanes in zip(
+                self.views, lengths, (down, across), self.lanes[::-1]
+            )
+        ]
         return _joined([*lengths, *_places(transpose.HEADER, lists), *ahead], lists)
+
+
+def _distance_ahead(view: View, length: int, across: Modes, lanes: int) -> int:
+    """Further along a long run. After a short one come those of the next tiles."""
+    if length * view.dtype.itemsize > 4 * LINE_BYTES or view.is_temporary:
+        return T("TA", 2) * LINE_BYTES * (not view.is_temporary)
+    stride = view.strides.get(across[0], 0) * view.dtype.itemsize
+    return stride * max(2 * lanes, _BYTES_AHEAD // max(abs(stride), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class RecordsCall:
+    views: tuple[View, ...]
+    formula: Formula
+    record: Modes  # all summed modes
+    run: Modes  # along which the results lie
+    shape: tuple[int, int, int]  # the kernel's lanes, width and pieces
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
+        moves = tuple([view.moves_along(self.run) for view in self.views[:-1]])
+        roles = tuple([view.role() for view in self.views])
+        return records.RecordsKernel(self.formula, roles, moves, *self.shape)
+
+    def table(self, extents: Extents, block: Extents) -> np.ndarray:
+        run = unbroken(self.run, extents, block)
+        rows = [mode for mode in modes_of(self.views[-1:], extents) if mode not in run]
+        lists = [
+            padded(offsets(run, extents, self.views[:-1]), self.shape[0]),
+            offsets(rows, extents, self.views),
+        ]
+        sizes = size(self.record, extents), size(run, extents)
+        return _joined([*sizes, *_places(records.HEADER, lists), _BYTES_AHEAD], lists)
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,19 +202,14 @@ class ProductCall:
         depths[:, :2] = steps = offsets(depth, extents, [left, right])
         turns = np.arange(len(depths))
         # Each depth asks for one line of the next tile's rows, and for what `right` needs next.
-        if row_tiles > 1:
-            starts = row_list[height : 2 * height, 0] - row_list[0, 0]
-        else:
-            starts = (
-                row_list[:height, 0] - row_list[0, 0] + batch_list[min(1, len(batch_list) - 1), 0]
-            )
+        nearby = _BYTES_AHEAD // (len(steps) * len(row_list) * left.dtype.itemsize) + 1
+        later = batch_list[min(nearby, len(batch_list) - 1)]
+        starts = row_list[height : 2 * height, 0] if row_tiles > 1 else row_list[:, 0] + later[0]
         depths[:, 2] = steps[:, 0] + starts[turns % height]
-        if streams_right:
-            depths[:, 3] = steps[:, 1] + (
-                column_list[width, 0]
-                if column_tiles > 1
-                else batch_list[min(1, len(batch_list) - 1), 1]
-            )
+        if streams_right and column_tiles > 1:
+            depths[:, 3] = steps[:, 1] + column_list[width, 0]
+        elif not right.is_temporary and later[1] and row_tiles <= 4:
+            depths[:, 3] = steps[:, 1] + later[1]
         else:
             depths[:, 3] = steps[(turns + _DEPTHS_AHEAD) % len(steps), 1]
 

@@ -29,7 +29,9 @@ def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
             *_host(), opt=2, reloc="pic", codemodel="small", jit=True
         )
         key = repr((spec, _host(), unit, target.triple, llvm.llvm_version_info, fingerprint()))
-        code = disk_cache.remembered("cpu-kernels", key, lambda: machine_code(spec, unit, machine))
+        code = disk_cache.remembered(
+            "cpu-kernels", key, lambda: machine.emit_object(module_of(spec, unit, machine))
+        )
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))
         engine.finalize_object()
@@ -41,14 +43,17 @@ def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
     return Function(address, engine)
 
 
-def machine_code(spec: KernelSpec, unit: VectorUnit, machine: Any) -> bytes:
+def module_of(spec: KernelSpec, unit: VectorUnit, machine: Any) -> Any:
     from tensoralg.kernels.llvm import source
 
     llvm, _ = _llvm()
-    module = llvm.parse_assembly(source(replace(spec.build(), name=_ENTRY), unit))
+    # Threads may compile at once, and a context of its own frees the module's types with it.
+    module = llvm.parse_assembly(
+        source(replace(spec.build(), name=_ENTRY), unit), llvm.create_context()
+    )
     module.triple = machine.triple
     module.verify()
-    return machine.emit_object(module)
+    return module
 
 
 @memoize(1)

@@ -85,6 +85,20 @@ def transposed_tile(
     return ceil_div(lengths[0], across) * ceil_div(lengths[1], down) * each, across, down
 
 
+def records_shape(
+    unit: VectorUnit, dtype: np.dtype, length: int, inputs: int
+) -> tuple[float, tuple[int, int, int]]:
+    """The cycles for each record of this length, and the kernel's lanes, width and pieces."""
+    lanes = min(16, unit.lanes(dtype))
+    width = min(lanes, 1 << (length - 1).bit_length())
+    pieces = ceil_div(length, width)
+    return (1.5 + pieces * inputs + 1.5 * width / lanes) * (1 + (dtype.kind == "c")), (
+        lanes,
+        width,
+        pieces,
+    )
+
+
 def memory_cycles(nbytes: float, chunk_bytes: int, total_bytes: int) -> float:
     """To move bytes in contiguous chunks, for a step that touches `total_bytes` in all."""
     per_cycle = 48 if total_bytes < 2**20 else 20 if total_bytes < 2**24 else 9

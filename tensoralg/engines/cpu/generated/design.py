@@ -58,8 +58,11 @@ class Design:
     def accumulator(self) -> int:
         """The call that sums across blocks. A copy after it only runs when the sums are done."""
         calls = self.draft.calls
-        is_copy = len(calls[-1].views) == 2 and not getattr(calls[-1], "has_depth", False)
-        return len(calls) - 1 - (is_copy and len(calls) > 1)
+        source, *others = calls[-1].views
+        is_copy = (
+            len(others) == 1 and source.is_temporary and not getattr(calls[-1], "has_depth", False)
+        )
+        return len(calls) - 1 - is_copy
 
     @property
     def sweeps(self) -> int:
@@ -175,9 +178,11 @@ class _Designer:
             )
         if not is_product and self._step.points <= 8 * self._points:
             run = whole.nest_run(inputs, output)[1]
-            yield self._single(
-                blocks.nest_block(self._views, self._extents, run, self._demands), None
-            )
+            block = blocks.nest_block(self._views, self._extents, run, self._demands)
+            yield self._single(block, None)
+            draft = self._draft(block)
+            if block.count(self._step.summed) == 1 and draft.records(inputs, output, self._formula):
+                yield self._finished(self._step, block, draft, 1)
 
     def _draft(self, block: dict[int, int]) -> Draft:
         return Draft(self._machine.unit, self._formula, block, len(self._views), self._is_brief)

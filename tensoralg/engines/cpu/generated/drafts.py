@@ -14,6 +14,7 @@ from tensoralg.engines.cpu.generated.calls import (
     Call,
     NestCall,
     ProductCall,
+    RecordsCall,
     TransposeCall,
     bits_dtype,
     grouped,
@@ -27,8 +28,9 @@ from tensoralg.planning.steps import Formula, Modes
 
 _LONG_RUN = 512  # elements; a longer run gains nothing more
 # A factor is packed, although contiguous, if each of its elements is used this often.
-USES_WORTH_PACKING = 64
+_USES_WORTH_PACKING = 64
 _CACHED_BYTES = 2**15
+_MOST_PIECES = 4  # vectors in a record
 
 
 @dataclass(frozen=True, slots=True)
@@ -220,6 +222,26 @@ class Draft:
                 cycles += min(alone, self._staging_cycles(view, run)) if may_stage else alone
         return cycles
 
+    def records(self, inputs: Sequence[View], output: View, formula: Formula) -> bool:
+        """Add a call that sums short contiguous records, if the operation is of that kind."""
+        block = self.block
+        record = tuple([m for m in modes_of(inputs, block) if m not in output.strides])
+        length, run = size(record, block), output.run(block)
+        if (
+            not 1 < length <= _MOST_PIECES * min(self.lanes, 16)
+            or len(inputs) > _MOST_PIECES
+            or size(run, block) < self.lanes
+            or not all(view.follows(record, block) for view in inputs)
+            or costs.term_cycles(formula) + sum([costs.unary_cycles(x.unary) for x in inputs])
+            > costs.FUNCTION_CYCLES
+        ):
+            return False
+        moving = sum([view.moves_along(run) for view in inputs])
+        cycles, shape = costs.records_shape(self.unit, formula.dtype, length, moving)
+        call = RecordsCall((*inputs, output), formula, record, run, shape)
+        self._add(cycles * output.size(block), call)
+        return True
+
     # Products
 
     def product_lanes(
@@ -274,7 +296,7 @@ class Draft:
         row_count, column_count = size(rows, block), size(columns, block)
 
         if left.moves_along(run):
-            if self._needs_packing(left, run, column_count, dtype):
+            if self._needs_packing(left, run, column_count, dtype, True):
                 left = self._staged(left, run, depth)
         elif not left.is_bare(dtype) or self._thrashes(
             left, depth, column_count * size(run, block)
@@ -282,7 +304,9 @@ class Draft:
             left = self._staged(left, self._fastest(left), depth)
         # A factor that is read just once may be converted on the way.
         converts = row_count <= height and dtype.kind != "c"
-        if self._needs_packing(right, run, row_count, right.dtype if converts else dtype):
+        if self._needs_packing(
+            right, run, row_count, right.dtype if converts else dtype, left.moves_along(run)
+        ):
             right = self._staged(right, run, depth)
         target = output
         if not _is_bare_result(output, formula) or not output.follows(run, block):
@@ -300,16 +324,18 @@ class Draft:
         if target is not output:
             self.copy(target, output, formula)
 
-    def _needs_packing(self, view: View, run: Modes, uses: int, dtype: np.dtype) -> bool:
+    def _needs_packing(
+        self, view: View, run: Modes, uses: int, dtype: np.dtype, is_square: bool
+    ) -> bool:
         if not view.is_bare(dtype) or not view.follows(run, self.block):
             return True
         return not view.is_temporary and uses >= (
-            USES_WORTH_PACKING if self.unit.nbytes > 16 else 8
+            _USES_WORTH_PACKING if self.unit.nbytes > 16 and not is_square else 16
         )
 
     def _thrashes(self, view: View, depth: Sequence[int], uses: int) -> bool:
         """Whether each step in depth takes a line from far away, and that happens often."""
-        if view.is_temporary or not depth or uses < 2 * USES_WORTH_PACKING:
+        if view.is_temporary or not depth or uses < 2 * _USES_WORTH_PACKING:
             return False
         nearest = min([abs(view.strides.get(mode, 0)) for mode in depth]) * view.dtype.itemsize
         return nearest > LINE_BYTES and nearest * size(depth, self.block) > _CACHED_BYTES

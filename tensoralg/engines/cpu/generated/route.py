@@ -32,7 +32,7 @@ def tasks(step: Step, cores: int, memory_limit: int | None) -> Iterator[Task]:
     panel_bytes = blocks.PANEL_BYTES
     while best := design(step.simplified, Machine(UNITS[processor.FAMILY], cores, panel_bytes)):
         if best.workspace_bytes <= room or panel_bytes <= _LEAST_PANEL_BYTES:
-            # The smallest blocks take some tens of KiB, which like Python's objects no limit covers.
+            # The smallest blocks take a few pages, which like Python's objects no limit covers.
             counted = 0 if memory_limit is None else min(best.workspace_bytes, room)
             yield Task.direct(step, Generated(best, counted))
             return
