@@ -52,9 +52,6 @@ __device__ inline float round_to_tf32(float value) {
     "barrier(": """
 __device__ inline void barrier() { __syncthreads(); }
 """,
-    "staggered_wait(": """
-__device__ inline void staggered_wait() { asm volatile("barrier.sync 1;" ::: "memory"); }
-""",
     "publish_tiles(": """
 __device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 """,
@@ -117,7 +114,7 @@ __device__ inline void multiply_tiles(double& c0, double& c1, double& c2, double
 
 
 def warpgroup_helper(columns: int, steps: int) -> str:
-    """`multiply_warpgroup` for one size. It is one statement, so nothing comes between its parts."""
+    """`multiply_warpgroup` and `await_warpgroup` for one size."""
     sums = [f"sum{number}" for number in range(columns // 2)]
     factors = [f"{name}{number}" for name in ("high", "low") for number in range(4 * steps)]
     tile = len(sums) + len(factors)
@@ -134,7 +131,7 @@ def warpgroup_helper(columns: int, steps: int) -> str:
                 f"wgmma.mma_async.sync.aligned.m64n{columns}k8.f32.tf32.tf32"
                 f" {{{registers}}}, {{{fragment}}}, tile, {keep}, 1, 1;",
             ]
-    lines += ["wgmma.commit_group.sync.aligned;", "wgmma.wait_group.sync.aligned 0; }"]
+    lines.append("wgmma.commit_group.sync.aligned; }")
     parameters = [f"float& {name}" for name in sums] + [f"float {name}" for name in factors]
     outputs = ", ".join(f'"=&f"({name})' for name in sums)
     inputs = ", ".join(f'"r"(__float_as_uint({name}))' for name in factors)
@@ -150,5 +147,8 @@ __device__ __forceinline__ void multiply_warpgroup({", ".join(parameters)}, cons
       : {outputs}
       : {inputs}, "l"(descriptor)
       : "memory");
+}}
+__device__ __forceinline__ void await_warpgroup({", ".join(parameters[: len(sums)])}) {{
+  asm volatile("wgmma.wait_group.sync.aligned 0;" : {outputs.replace("=&", "+")} :: "memory");
 }}
 """

@@ -145,13 +145,11 @@ class _Machine:
         self.require_together(where, self.shape[1], "a barrier")
         self.shared.barrier(self.everyone(where)[:, 0])
 
-    def staggered_wait(self, where):
-        """All threads are in step here, so this stands for a barrier of the whole block."""
-        self.require_together(where, 32, "a barrier")
-        self.shared.barrier(self.everyone(where).any(axis=1))
-
     def publish_tiles(self, where):
         """Stores are visible at once here."""
+
+    def await_warpgroup(self, where, *sums):
+        """The product is done at once here."""
 
     def multiply_warpgroup(self, where, columns, steps, *registers):
         self.require_together(where, 128, "a warpgroup product")

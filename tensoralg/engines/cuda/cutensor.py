@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensoralg.engines.cuda import routes
+from tensoralg.engines.cuda.generated import without_workspace
 from tensoralg.engines.cuda.library_costs import cutensor_seconds
 from tensoralg.engines.cuda.routes import Prepared, Target
 from tensoralg.kernels.gpu.hardware import Hardware
@@ -46,7 +47,12 @@ class Cutensor:
     def prepare(self, target: Target) -> Prepared:
         from tensoralg.engines.cuda.cutensor_calls import prepare
 
-        return prepare(self, target)
+        prepared = prepare(self, target)
+        room = target.most_workspace
+        if self.step.kind == "reduce" and room is not None and prepared.workspace_bytes > room:
+            # Its long reductions take no less, whatever the limit. Our loop nest needs none.
+            return without_workspace(self.step).prepare(target)
+        return prepared
 
 
 def is_contraction(step: Step) -> bool:
@@ -57,10 +63,11 @@ def tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
     formula = step.formula
     if formula.dtype not in dtypes.BLAS_DTYPES or not step.inputs:
         return
+    # Its long reductions are wrong with any operator but a plain sum, so it gets no other.
     if (
         step.summed
         and not is_contraction(step)
-        and (len(step.inputs) > 1 or formula.reduce not in OPERATORS)
+        and (len(step.inputs) > 1 or formula.reduce != "add")
     ):
         return
     inner = step if _is_cast(step) else _acceptable(step)
@@ -122,6 +129,8 @@ def _takes(step: Step, tensor: Access) -> bool:
         return False
     if tensor.scale is not None and (len(step.inputs) == 1 or is_contraction(step)):
         return False
+    if step.summed and not is_contraction(step):
+        return tensor.unary is None
     if tensor.dtype.kind == "c":
         return tensor.unary in (None, "conj")
     return tensor.unary is None or (

@@ -178,7 +178,7 @@ class _Plan:
         if self.kind not in ("contract", "reduce"):
             return 0
         nbytes = estimate(wanted) if isinstance(wanted, str) else wanted
-        return max(nbytes if most is None else min(nbytes, most), 1)  # it reads 0 as no limit
+        return nbytes if most is None else min(nbytes, most)
 
 
 @memoize(1024)

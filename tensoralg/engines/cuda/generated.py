@@ -60,6 +60,11 @@ def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Ta
     yield Task.direct(step, Generated(step, nest, LAUNCH_SECONDS + nest_seconds(nest, hardware)))
 
 
+def without_workspace(step: Step) -> Generated:
+    """A route that needs no memory of its own, however slow that makes it."""
+    return Generated(step, shared_out(step.simplified, 2**18, may_split=False), LAUNCH_SECONDS)
+
+
 def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
     """Kernels with the extents and strides compiled in."""
     if not step.inputs:

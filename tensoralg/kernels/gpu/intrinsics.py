@@ -13,12 +13,6 @@ def barrier(kernel: Builder) -> None:
     kernel.intrinsic("barrier")
 
 
-def staggered_barrier(kernel: Builder, now: Value) -> None:
-    """A barrier that some warps reach here, and the others at another call of this function."""
-    with kernel.when(now):
-        kernel.intrinsic("staggered_wait")
-
-
 def exchange(kernel: Builder, value: Value, distance: Operand) -> Value:
     """The value of the thread whose number is this one's xor `distance`. Whole warps call it."""
     swapped = kernel.variable(value, "swapped")
@@ -71,7 +65,7 @@ def multiply_warpgroup(
     low: Sequence[Value],
     right: Buffer,
 ) -> None:
-    """``sums = low @ right_high + high @ right_low + high @ right_high``, on Hopper only.
+    """Start ``sums = low @ right_high + high @ right_low + high @ right_high``, on Hopper only.
 
     Four warps call it together, each for 16 rows. Every four values are a fragment as in
     `multiply_tiles`: of `sums` for 8 columns, and of `high` and `low` for 8 levels. `right` is
@@ -80,6 +74,11 @@ def multiply_warpgroup(
     """
     sizes = [2 * len(sums), len(high) // 4]
     kernel.intrinsic("multiply_warpgroup", *high, *low, right, variables=sums, constants=sizes)
+
+
+def await_warpgroup(kernel: Builder, sums: Sequence[Value]) -> None:
+    """Until this, `sums` may not be touched, nor the factors changed."""
+    kernel.intrinsic("await_warpgroup", variables=sums)
 
 
 def publish_tiles(kernel: Builder) -> None:

@@ -9,24 +9,26 @@ from tensoralg.kernels.indexing import ceil_div
 from tensoralg.planning import dtypes
 
 # Multiply-adds in a cycle of one multiprocessor.
-FLOAT64_RATE = 186.0
-TF32_RATE = 747.0
-SPLIT_RATE = 374.0
-WARPGROUP_RATE = 196.0
+FLOAT64_RATE = 163.0
+TF32_RATE = 592.0
+SPLIT_RATE = 276.0
+WARPGROUP_RATE = 206.0
 # Other costs, in its cycles.
-SPLIT_CYCLES = 1.78  # for a warp to split a factor
-READ_CYCLES = 0.248  # of a warp's read from shared memory, that the arithmetic does not hide
-COPY_CYCLES = 2.24  # for a warp to start a copy
-ROUND_CYCLES = 8.22
-BLOCK_CYCLES = 33.8
-RESULT_CYCLES = 4.42  # for a warp to write a word each
-WARPGROUP_ROUND_CYCLES = 1880.0  # the least, for the work between two products
-FEW_WARPS = 2.4  # the share of time lost between instructions, times the resident warps
+SPLIT_CYCLES = 1.61  # for a warp to split a factor
+READ_CYCLES = 0.3  # of a warp's read from shared memory, that the arithmetic does not hide
+COPY_CYCLES = 2.62  # for a warp to start a copy
+ROUND_CYCLES = 4.33
+BLOCK_CYCLES = 21.2
+RESULT_CYCLES = 3.92  # for a warp to write a word each
+SCATTER_CYCLES = 0.517  # to read an element of a factor that is not laid out as the output is
+WARPGROUP_ROUND_CYCLES = 1250.0  # the least, for the work between two products
+FEW_WARPS = 1.21  # the share of time lost between instructions, times the resident warps
 # A block's own pace, which other resident blocks may hide.
-START_SECONDS = 5.4e-07
-FETCH_SECONDS = 2.5e-07
-OWN_SHARE = 1.3
-OVERLAP = 5.55
+START_SECONDS = 4.66e-07
+WARPGROUP_START_SECONDS = 3.06e-06
+FETCH_SECONDS = 2.81e-07
+OWN_SHARE = 1.11
+OVERLAP = 4.74
 
 
 def product_seconds(
@@ -38,6 +40,12 @@ def product_seconds(
     together = min(spec.resident_blocks, ceil_div(blocks, machines))
     words = max(step.formula.dtype.itemsize // 4, 1)
     finishing = BLOCK_CYCLES + spec.size(step.output.modes) * words / WARP * RESULT_CYCLES
+    across = [
+        x
+        for x in map(streams.__getitem__, spec.late_inputs)
+        if x.fastest_first[:1] != streams[-1].fastest_first[:1]
+    ]
+    finishing += sum([x.box_bytes(spec.box) / x.itemsize for x in across]) * SCATTER_CYCLES
     cycles = rounds * (_round_cycles(spec, hardware) + ROUND_CYCLES) + finishing
     own = cycles / hardware.cycles_per_second
     visits = [
@@ -45,7 +53,10 @@ def product_seconds(
     ]
     moving = traffic_seconds(streams, spec.box, [*visits, parts], hardware)
     if spec.method == "warpgroup":
-        return overlapped(OVERLAP, ceil_div(blocks, machines) * (own + 1.5 * START_SECONDS), moving)
+        waits = 1 + 3 * len(spec.late_inputs)  # no other block runs while this one starts or ends
+        return overlapped(
+            OVERLAP, ceil_div(blocks, machines) * (own + waits * WARPGROUP_START_SECONDS), moving
+        )
     working = ceil_div(blocks, machines) * own * (1 + FEW_WARPS * WARP / (spec.threads * together))
     fetching = rounds * FETCH_SECONDS / max(spec.stages - 1, 1)
     waiting = ceil_div(blocks, together * machines) * (

@@ -14,7 +14,7 @@ from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.kernels.numbers import parts
 from tensoralg.planning.steps import Access, Modes, Step
 
-SPLIT_TILES = 3  # of the columns' input, that the warpgroup method keeps in shared memory
+SPLIT_TILES = 2  # of the columns' input, that the warpgroup method keeps in shared memory
 
 
 @dataclass(frozen=True)

@@ -196,7 +196,7 @@ class _Planner:
         wide = ceil_div(prod([box[mode] for mode in grouping.columns]), TILE_COLUMNS)
         spec = self._spec(box, (8, 1), (1, wide), "warpgroup")
         stages = min(
-            6,
+            5,
             (self.hardware.shared_bytes - SPLIT_TILES * spec.split_tile_bytes) // spec.stage_bytes,
         )
         return self._in_best_parts(replace(spec, stages=stages)) if stages >= LEAST_STAGES else None

@@ -12,11 +12,11 @@ from tensoralg.planning.steps import Access, Step, reach
 _SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and that memory does
 
 # Fitted to ``benchmarks/gpu_routes.py``, like the constants of the kernels' own models.
-READ_RUN_BYTES = 12.2  # the time lost on each separate run of addresses, as bytes
-WRITE_RUN_BYTES = 7.52
-MISALIGNED_BYTES = 14.2  # more for a run that does not start on a sector
-CACHE_SPEEDUP = 3.13  # of the L2 cache over device memory
-READ_SPEEDUP = 0.94  # of reading over copying
+READ_RUN_BYTES = 9.22  # the time lost on each separate run of addresses, as bytes
+WRITE_RUN_BYTES = 22.1
+MISALIGNED_BYTES = 15.2  # more for a run that does not start on a sector
+CACHE_SPEEDUP = 4.29  # of the L2 cache over device memory
+READ_SPEEDUP = 1.01  # of reading over copying
 
 
 @memoize(1024)

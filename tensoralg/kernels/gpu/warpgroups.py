@@ -5,8 +5,7 @@ outside the tensor cores. The rows' factors go from their tile to registers. The
 memory through registers to a tile of pieces. A complex product is run as a real one of twice the
 depth and width.
 
-The block's two warpgroups take turns: one multiplies while the other gets its next round ready.
-They run the same code, and only meet the barrier at different points of it.
+While the tensor cores work on one round, the threads get the next ones ready.
 """
 
 from collections.abc import Sequence
@@ -23,25 +22,29 @@ from tensoralg.kernels.ir import THREAD, Buffer
 from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import FLOAT32, INT32, TRUE, UINT32, Value, constant, pack
 
-WARPGROUP = 128  # threads
-LEAST_STAGES = 5
+LEAST_STAGES = 3
 _QUAD = 4  # levels that lie together in the tile of pieces
 
 
 def multiply(writer: ProductWriter) -> None:
     kernel, spec = writer.kernel, writer.spec
-    with kernel.loop(spec.stages - 1, unroll=1, hint="stage") as index:
+    with kernel.loop(spec.stages, unroll=1, hint="stage") as index:
         writer.fetch(index)
     columns = _Columns(writer)
-    first, second, third = (constant(number, UINT32) for number in range(3))
-    for index, loaded in [(index, columns.load(index)) for index in (first, second)]:
-        columns.store(index, loaded)
+    first, second = (constant(number, UINT32) for number in range(2))
+    loaded = columns.load(first)
+    waiting = [
+        tuple(kernel.variable(x, "waiting") for x in value) for value in columns.load(second)
+    ]
+    columns.store(first, loaded)
     intrinsics.publish_tiles(kernel)
-    waiting = [tuple(kernel.variable(x, "waiting") for x in value) for value in columns.load(third)]
-    intrinsics.await_copies(kernel, spec.stages - 3)
+    intrinsics.await_copies(kernel, spec.stages - 2)
     intrinsics.barrier(kernel)
-    pieces = [[kernel.variable(x, "piece") for x in piece] for piece in _row_pieces(writer, first)]
-    leads = kernel.let(THREAD < WARPGROUP, "leads")
+    pieces = [
+        [kernel.variable(x, "piece") for x in piece]
+        for piece in split(kernel, _row_factors(writer, first))
+    ]
+    intrinsics.barrier(kernel)
     upper, lower = writer.warp.totals
     totals = [
         line[column + second][part]
@@ -53,28 +56,29 @@ def multiply(writer: ProductWriter) -> None:
     with kernel.loop(writer.rounds, unroll=1, hint="round") as index:
         sums = [kernel.variable(constant(0, FLOAT32), "sum") for _ in totals]
         intrinsics.multiply_warpgroup(kernel, sums, pieces[0], pieces[1], columns.tile(index))
-        intrinsics.await_copies(kernel, spec.stages - 4)
-        intrinsics.publish_tiles(kernel)  # here it finds no load to wait for
-        intrinsics.staggered_barrier(kernel, leads.equals(False))
-        writer.fetch(kernel.let(index + (spec.stages - 1), "next"))
-        columns.store(index + 2, waiting)
-        for variables, value in zip(waiting, columns.load(index + 3)):
+        factors = _row_factors(writer, index + 1)
+        columns.store(index + 1, waiting)
+        for variables, value in zip(waiting, columns.load(index + 2)):
             writer.arithmetic.update(variables, value)
+        writer.fetch(kernel.let(index + spec.stages, "next"))
+        intrinsics.await_warpgroup(kernel, sums)
         for total, value in zip(totals, sums):
             kernel.assign(total, total + value)
-        for held, piece in zip(pieces, _row_pieces(writer, index + 1)):
+        for held, piece in zip(pieces, split(kernel, factors)):
             for variable, value in zip(held, piece):
                 kernel.assign(variable, value)
-        intrinsics.staggered_barrier(kernel, leads)
+        intrinsics.publish_tiles(kernel)
+        intrinsics.await_copies(kernel, spec.stages - 2)
+        intrinsics.barrier(kernel)
 
 
-def _row_pieces(writer: ProductWriter, index: Value) -> tuple[Sequence[Value], Sequence[Value]]:
+def _row_factors(writer: ProductWriter, index: Value) -> list[Value]:
     """After the last round these are left-overs, which nothing uses."""
     spec, warp = writer.spec, writer.warp
     read, inside = writer.reader(spec.rows, index), writer.depth_test(index)
     levels = range(0, spec.size(spec.depth), TILE_DEPTH)
     fragments = [warp.fragment(read, warp.rows(), first, inside) for first in levels]
-    return split(writer.kernel, [x for part in zip(*fragments) for values in part for x in values])
+    return [value for part in zip(*fragments) for values in part for value in values]
 
 
 class _Columns:
