@@ -69,7 +69,7 @@ def candidate_programs(case):
         ]
         for each in (each for program in programs for each in program.instructions):
             if isinstance(each.route, Generated):
-                compiler.machine_code(each.route.call().spec, Hardware().architecture)
+                compiler.machine_code(each.route.call.spec, Hardware().architecture)
         found.append((step, programs))
     return case.name, found
 

@@ -8,7 +8,7 @@ and a step only holds their positions in that tuple, so new values need no new p
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from math import prod
 
@@ -160,16 +160,16 @@ class Step:
         Modes that lie next to each other in the same way in every tensor become one. Equal
         work then gives equal steps, whatever its labels were.
         """
-        order = self.output.memory_order()
-        for tensor in sorted(self.inputs, key=lambda tensor: -tensor.size):
-            order += tuple(mode for mode in tensor.memory_order() if mode not in order)
-        runs = contiguous_runs(order, self.tensors, self.extents)
+        tensors = (self.output, *sorted(self.inputs, key=lambda tensor: -tensor.size))
+        order = dict.fromkeys([mode for tensor in tensors for mode in tensor.memory_order()])
+        runs = contiguous_runs(order, tensors, self.extents)
+        axes = [(number, run[-1], self.size(run)) for number, run in enumerate(runs)]
 
-        def merge(tensor: Access) -> Access:
-            modes = tuple(number for number, run in enumerate(runs) if run[0] in tensor.modes)
-            shape = tuple(self.size(runs[number]) for number in modes)
-            strides = tuple(tensor.stride(runs[number][-1]) for number in modes)
-            return replace(tensor, modes=modes, shape=shape, strides=strides)
+        def merge(x: Access) -> Access:
+            strides = dict(zip(x.modes, x.strides))
+            own = [(number, size, strides[mode]) for number, mode, size in axes if mode in strides]
+            modes, shape, kept = zip(*own) if own else ((), (), ())
+            return Access(modes, shape, kept, x.dtype, x.alignment, x.unary, x.scale)
 
         return Step(tuple(map(merge, self.inputs)), merge(self.output), self.formula, self.path)
 
@@ -202,15 +202,15 @@ def contiguous_runs(
 ) -> list[Modes]:
     """Cut `modes`, slowest first, into runs that each of `tensors` can treat as one axis."""
     runs: list[Modes] = []
+    tables = [dict(zip(tensor.modes, tensor.strides)) for tensor in tensors]
+    joining: list[int | None] | None = None  # the strides of the last mode, where it is present
     for mode in modes:
-        if runs and all(
-            (runs[-1][-1] in tensor.modes) == (mode in tensor.modes)
-            and tensor.stride(runs[-1][-1]) == tensor.stride(mode) * extents[mode]
-            for tensor in tensors
-        ):
+        strides = [table.get(mode) for table in tables]
+        if joining == [stride and stride * extents[mode] for stride in strides]:
             runs[-1] += (mode,)
         else:
             runs.append((mode,))
+        joining = strides
     return runs
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS, Prepared, Target
 from tensoralg.kernels.gpu.arguments import KernelCall, Schedule
@@ -33,13 +34,14 @@ class Generated:
     def describe(self) -> str:
         return self.schedule.describe()
 
+    @cached_property
     def call(self) -> KernelCall:
         return self.schedule.call()
 
     def prepare(self, target: Target) -> Prepared:
         from tensoralg.engines.cuda.launcher import kernel_launch
 
-        return Prepared(kernel_launch(self.call(), self.step.formula.dtype, target))
+        return Prepared(kernel_launch(self.call, self.step.formula.dtype, target))
 
 
 def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:

@@ -33,7 +33,7 @@ class LoadedProgram:
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
         routes = [cast(DeviceRoute, instruction.route) for instruction in program.instructions]
-        specs = [route.call().spec for route in routes if isinstance(route, Generated)]
+        specs = [route.call.spec for route in routes if isinstance(route, Generated)]
         compiler.compile_together(specs, target.architecture)
         prepared = [route.prepare(target) for route in routes]
         self.workspace_bytes = max([each.workspace_bytes for each in prepared], default=0)

@@ -69,7 +69,7 @@ class Tuner:
     def _race(self, step: Step, candidates: Sequence[Task]) -> int:
         programs = [self.program(step, task) for task in candidates]
         routes = [instruction.route for program in programs for instruction in program.instructions]
-        specs = [route.call().spec for route in routes if isinstance(route, Generated)]
+        specs = [route.call.spec for route in routes if isinstance(route, Generated)]
         compiler.compile_together(specs, self._target.architecture)
         stream = self._library.stream(self._target.device)
         owners, addresses = [], []

@@ -15,6 +15,7 @@ from tensoralg.engines.cuda.tuning import Tuner
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program, make_program
 from tensoralg.planning.reports import format_bytes
+from tensoralg.planning.steps import FULL_ALIGNMENT
 
 
 class Variant:
@@ -81,6 +82,8 @@ class Variant:
 
 def with_alignments(problem: Problem, alignments: Sequence[int]) -> Problem:
     """`alignments` has an item for each operand, and then one for `out` if there is one."""
+    if min(alignments) == FULL_ALIGNMENT:
+        return problem
     step, count = problem.step, len(problem.expression.inputs)
     inputs = tuple(
         replace(x, alignment=min(n, x.alignment)) for x, n in zip(step.inputs, alignments)

@@ -8,6 +8,7 @@ from tensoralg.kernels.gpu.traffic import Stream, overlapped, touched_bytes
 from tensoralg.kernels.indexing import ceil_div
 
 _RESIDENT_THREADS = 1536  # on one multiprocessor
+_FEW_POINTS = 2**16  # too few to keep any unit busy
 _NEAR_CACHE_BYTES = 64 * 1024  # an input this small stays in the L1 cache
 _CACHE_SPEEDUP = 1.7  # over device memory, for this kernel's single loads
 _LOAD_SECONDS = 0.45e-6
@@ -16,6 +17,10 @@ _AXIS_SECONDS = 0.08e-6  # to find the position along one axis, which takes a di
 
 def nest_seconds(nest: Nest, hardware: Hardware) -> float:
     step = nest.step
+    waves = ceil_div(nest.threads, _RESIDENT_THREADS * hardware.multiprocessors)
+    waiting = waves * _latency(nest, 8 // min(max(len(step.inputs), 1), 4), _LOAD_SECONDS)
+    if step.points <= _FEW_POINTS:
+        return waiting
     box = _warp_box(nest)
     warps = ceil_div(nest.threads, WARP)
     inner, outer = nest.trips
@@ -31,8 +36,6 @@ def nest_seconds(nest: Nest, hardware: Hardware) -> float:
             from_cache += visits * stream.box_bytes(box) * stream.waste(box)
     moving = max(from_memory, from_cache / _CACHE_SPEEDUP) / hardware.bytes_per_second
     working = max(warps * _issue_cycles(nest, hardware), lookups) * hardware.cycle
-    waves = ceil_div(nest.threads, _RESIDENT_THREADS * hardware.multiprocessors)
-    waiting = waves * _latency(nest, 8 // min(max(len(step.inputs), 1), 4), _LOAD_SECONDS)
     return overlapped(3, moving, working, waiting)
 
 
