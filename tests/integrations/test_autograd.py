@@ -99,7 +99,8 @@ def test_empty_operands_have_gradients(random):
 def test_a_chain_keeps_its_intermediates_in_place_of_remaking_them(random, device):
     size = 512 if device == "cpu" else 2048  # enough arithmetic to outweigh the calls
     matrices = [random(size, size).requires_grad_() for _ in range(4)]
-    nodes, pending = 0, [ta.einsum("ij,jk,kl,lm->im", *matrices).grad_fn]
+    result = ta.einsum("ij,jk,kl,lm->im", *matrices)  # it owns the graph
+    nodes, pending = 0, [result.grad_fn]
     while pending:
         node = pending.pop()
         nodes += "Einsum" in type(node).__name__
