@@ -89,7 +89,7 @@ def test_every_design_of_a_chain(subscripts, extents, word, patched):
         ta.clear_caches()
         operands = operands_of(subscripts, extents, seed=number or None)
         check_into_guarded_view(subscripts, operands, number, engine="generated")
-    assert any(len(each.draft.calls) > 2 for each in taken)
+    assert any(each.step.path and len(each.draft.calls) > 1 for each in taken)
 
 
 @pytest.mark.parametrize(("subscripts", "extents", "word"), CASES)
@@ -134,6 +134,12 @@ def test_scalars_and_operators_apply_once_to_a_split_sum():
         threads=4,
     )
     np.testing.assert_array_equal(out, np.maximum(2 * abs(a) @ b.T - 3, 0))
+
+
+def test_a_converted_factor_may_be_broadcast_along_the_lanes():
+    a, b = np.arange(160).reshape(5, 8, 4) % 7, np.broadcast_to(np.arange(8, dtype="f2"), (16, 8))
+    result = ta.tensordot(a.astype("f2"), b, ([1], [1]), engine="generated")
+    np.testing.assert_array_equal(result, np.tensordot(a, b, ([1], [1])))
 
 
 def test_max_plus():

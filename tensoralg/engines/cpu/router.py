@@ -30,15 +30,15 @@ class HostRouter(Router):
         return Rates(multiply_adds, bandwidth / dtype.itemsize, 4 * CALL_SECONDS)
 
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
-        compiled = []
-        if self._compiles and (engine == "generated" or (engine == "auto" and _is_large(step))):
+        compiled, is_large = [], engine == "auto" and _is_large(step)
+        if self._compiles and (engine == "generated" or is_large):
             from tensoralg.engines.cpu.generated import route
 
             compiled = list(route.tasks(step, self._cores, self.options.memory_limit))
         yield from compiled
         if engine in ("auto", "blas"):
             yield from blas.tasks(self, step, self._cores, has_rival=bool(compiled))
-        if engine == "auto" and not compiled:
+        if engine == "auto" and not compiled and not (is_large and step.path):
             yield from numpy_einsum.tasks(self, step)
             yield from ufuncs.tasks(step)
 

@@ -25,12 +25,11 @@ class Function:
 def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
     try:
         llvm, target = _llvm()
-        machine = target.create_target_machine(
-            *_host(), opt=2, reloc="pic", codemodel="small", jit=True
-        )
+        # The default code model for a JIT is the large one: constants may land far from the code.
+        machine = target.create_target_machine(*_host(), opt=2, jit=True)
         key = repr((spec, _host(), unit, target.triple, llvm.llvm_version_info, fingerprint()))
         code = disk_cache.remembered(
-            "cpu-kernels", key, lambda: machine.emit_object(module_of(spec, unit, machine))
+            "host-kernels", key, lambda: machine.emit_object(module_of(spec, unit, machine))
         )
         engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
         engine.add_object_file(llvm.ObjectFileRef.from_data(code))

@@ -156,6 +156,7 @@ class _Designer:
         lanes = min(unit.lanes(step.formula.dtype), 32)
         self._points = sum([step.size(looped) for _, looped, _ in self._operations]) or step.points
         cycles = self._points * costs.term_cycles(step.formula) / lanes + step.nbytes / 16
+        self._cycles = cycles
         self._is_brief = cycles < _BRIEF_CYCLES
         tasks = min(_TASKS_PER_CORE * cores, int(cycles / _TASK_CYCLES)) if cores > 1 else 1
         tasks = round_up(tasks, cores) if tasks > cores else max(tasks, 1)
@@ -165,7 +166,7 @@ class _Designer:
         *inputs, output = self._views
         whole = self._draft(self._extents)
         is_product = False
-        if self._operations:
+        if self._operations and self._is_worth_chaining():
             yield from self._chains()
         elif len(inputs) == 2 and _may_be_product(inputs[0], inputs[1], output, whole):
             choices = whole.product_lanes(inputs[0], inputs[1], output)
@@ -176,7 +177,7 @@ class _Designer:
             is_product = bool(choices) and self._points > 4 * max(
                 [x.size for x in self._step.tensors]
             )
-        if not is_product and self._step.points <= 8 * self._points:
+        if not is_product and self._step.points <= 3 * self._points:
             run = whole.nest_run(inputs, output)[1]
             block = blocks.nest_block(self._views, self._extents, run, self._demands)
             yield self._single(block, None)
@@ -247,6 +248,12 @@ class _Designer:
             last = Step((stacked,), self._step.output, self._formula).simplified
             finish = design(last, self._machine)
         return Design(step, block, draft, tuple(loops), splits, self._machine.cores, finish)
+
+    def _is_worth_chaining(self) -> bool:
+        """Whether the intermediates would leave the cache, at a cost that shows beside the rest."""
+        sizes = [self._step.size(kept) for _, _, kept in self._operations[:-1]]
+        nbytes = sum(sizes) * self._formula.dtype.itemsize
+        return nbytes > self._machine.panel_bytes and nbytes > self._cycles
 
     def _chains(self) -> Iterator[Design]:
         """All operations of the path on one block, with intermediates as temporaries."""

@@ -5,7 +5,7 @@ run, or is not yet of the compute type, is staged in a temporary that stays in t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -301,6 +301,8 @@ class Draft:
         elif not left.is_bare(dtype) or self._thrashes(
             left, depth, column_count * size(run, block)
         ):
+            # The copy must not gain a stride along the run, where the original's is zero.
+            left = replace(left, strides={m: x for m, x in left.strides.items() if m not in run})
             left = self._staged(left, self._fastest(left), depth)
         # A factor that is read just once may be converted on the way.
         converts = row_count <= height and dtype.kind != "c"
