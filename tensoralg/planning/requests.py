@@ -87,7 +87,7 @@ class Request:
             return
         if len(layouts) != len(self.expects):
             raise TypeError(
-                f"the plan has {len(self.expects)} operands, constants included, but got {len(layouts)}"
+                f"the plan has {len(self.expects)} operands with constants, but got {len(layouts)}"
             )
         for position, (layout, (shape, dtype)) in enumerate(zip(layouts, self.expects)):
             if layout.shape != shape:
