@@ -140,8 +140,8 @@ def main():
                 for instructions, times, error in measure(step, programs):
                     records.append((name, number, step, instructions, times, error))
                     parts = [
-                        f"{each.route.describe()} {seconds * 1e6:.0f} ({each.route.seconds * 1e6:.0f})"
-                        for each, seconds in zip(instructions, times)
+                        f"{x.route.describe()} {seconds * 1e6:.0f} ({x.route.seconds * 1e6:.0f})"
+                        for x, seconds in zip(instructions, times)
                     ]
                     print(f"  {sum(times) * 1e6:8.1f} us  error {error:.0e}  {' + '.join(parts)}")
             if given.save:

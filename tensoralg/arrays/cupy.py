@@ -11,7 +11,7 @@ import numpy as np
 from tensoralg.arrays.protocols import Array
 from tensoralg.planning.requests import Layout
 
-# CuPy's pool knows nothing of graphs, and nothing tells us when one is gone, so this is never freed.
+# CuPy's pool knows nothing of graphs, and nothing says when one is gone, so these stay.
 _in_callers_graphs: list[object] = []
 
 

@@ -60,10 +60,9 @@ def _block(statements: Sequence[ir.Statement], indent: str) -> Iterator[str]:
             counter = _text(statement.counter)
             if statement.unroll is not None:
                 yield f"{indent}#pragma unroll {statement.unroll}"
-            yield (
-                f"{indent}for ({_type(statement.counter.type)} {counter} = {_text(statement.start)};"
-                f" {counter} < {_text(statement.stop)}; {counter} += {_text(statement.stride)}) {{"
-            )
+            start, stop, stride = map(_text, (statement.start, statement.stop, statement.stride))
+            declared = f"{_type(statement.counter.type)} {counter} = {start}"
+            yield f"{indent}for ({declared}; {counter} < {stop}; {counter} += {stride}) {{"
         elif isinstance(statement, ir.When):
             yield f"{indent}if ({_text(statement.condition)}) {{"
         else:

@@ -11,7 +11,7 @@ template <class To, class From> __device__ inline To bits_as(From value) {
 }
 """,
     "opaque(": """
-// NVRTC 13.0 miscompiles some addresses made from a loop counter's remainder. This hides the counter.
+// NVRTC 13.0 miscompiles some addresses made from a loop counter's remainder. This hides it.
 __device__ inline unsigned opaque(unsigned value) {
   asm("" : "+r"(value));
   return value;
@@ -53,7 +53,9 @@ __device__ inline float round_to_tf32(float value) {
 __device__ inline void barrier() { __syncthreads(); }
 """,
     "publish_tiles(": """
-__device__ inline void publish_tiles() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+__device__ inline void publish_tiles() {
+  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+}
 """,
     "exchange(": """
 template <class T> __device__ inline void exchange(T& value, int distance) {
@@ -139,7 +141,7 @@ def warpgroup_helper(columns: int, steps: int) -> str:
     return f"""
 template <int columns, int steps>
 __device__ __forceinline__ void multiply_warpgroup({", ".join(parameters)}, const float* right) {{
-  // In units of 16 bytes: the address, the step to the next 4 levels, and that to the next 8 columns.
+  // In units of 16 bytes: the address, and the steps to the next 4 levels and 8 columns.
   const unsigned long long descriptor =
       (__cvta_generic_to_shared(right) & 0x3ffff) >> 4 | {columns}ull << 16 | 8ull << 32;
   asm volatile(

@@ -115,6 +115,8 @@ class Kernel:
 class KernelSpec(Protocol):
     """A frozen, hashable recipe whose repr tells it from every other kernel."""
 
+    def __hash__(self) -> int: ...
+
     def build(self) -> Kernel: ...
 
 

@@ -94,7 +94,7 @@ class Gemm:
         return Prepared(launch, workspace_bytes)
 
     def _matrix(self, tensor: Access, rows: Modes, columns: Modes) -> tuple[Any, ...]:
-        """Whether it is transposed, its type, its leading dimension, and its stride in the batch."""
+        """Whether it is transposed, its type, its leading dimension and its batch stride."""
         step = self.product.step
         plain = leading_dimension(step, tensor, columns, rows)
         leading = plain or leading_dimension(step, tensor, rows, columns)

@@ -16,7 +16,7 @@ _MOST_MODES = 64
 _TUNED_ALGORITHMS = ("default", "gett", "tgett", "ttgt")
 
 # cuTENSOR's name for each operator that it has. Its relu is left out, since that drops NaN.
-OPERATORS = {
+OPERATORS: dict[str | None, str] = {
     None: "IDENTITY",
     "reciprocal": "RCP",
     "softplus": "SOFT_PLUS",
@@ -99,7 +99,7 @@ def _is_cast(step: Step) -> bool:
 
 
 def _acceptable(step: Step) -> Step:
-    """The nearest step in which all tensors have one dtype, positive strides and known operators."""
+    """The nearest step whose tensors have one dtype, positive strides and known operators."""
     formula, output = step.formula, step.output
     dtype = output.dtype
     is_half = dtypes.is_half(dtype) and formula.dtype == dtypes.FLOAT32

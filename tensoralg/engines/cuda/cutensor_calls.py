@@ -31,18 +31,26 @@ class _Operation:
     compute: str
 
 
+@dataclass(frozen=True)
+class _Call:
+    """An operation on the inputs from `first`. alpha and beta are `fixed` unless at `positions`."""
+
+    operation: _Operation
+    first: int
+    fixed: tuple[int, int]
+    positions: tuple[int | None, int | None]
+
+
 def prepare(route: Cutensor, target: Target) -> Prepared:
-    step = route.step.simplified
+    calls = list(_calls(route.step.simplified, route.fast))
+    limit = route.workspace, target.most_workspace
     try:
-        calls = [
-            (_plan(operation, route.algorithm, _limit(route, target), target.device), *details)
-            for operation, *details in _operations(step, route.fast)
-        ]
+        plans = [_plan(call.operation, route.algorithm, limit, target.device) for call in calls]
     except cutensor.cuTENSORError as error:
         raise RouteError("cutensor", f"cuTENSOR refuses a step: {error}", expected=True) from error
-    launches = [_launch(plan, *details) for plan, *details in calls]
+    launches = list(map(_launch, plans, calls))
     if len(launches) == 1:
-        return Prepared(launches[0], calls[0][0].workspace_bytes)
+        return Prepared(launches[0], plans[0].workspace_bytes)
 
     def launch_all(*arguments: Any) -> None:
         for launch in launches:
@@ -51,46 +59,36 @@ def prepare(route: Cutensor, target: Target) -> Prepared:
     return Prepared(launch_all)
 
 
-def _limit(route: Cutensor, target: Target) -> tuple[str | int, int | None]:
-    return route.workspace, target.most_workspace
-
-
-def _operations(step: Step, fast: bool) -> Iterator[tuple[Any, ...]]:
-    """Each operation with the input that it starts at, and its fixed and variable alpha and beta."""
+def _calls(step: Step, fast: bool) -> Iterator[_Call]:
     formula, output = step.formula, step.output
     compute = "64F" if dtypes.real_dtype(formula.dtype) == dtypes.FLOAT64 else "32F"
     scalars = (1, 0), (formula.alpha, output.scale)
     if is_contraction(step):
         if fast and compute == "32F" and not dtypes.is_half(output.dtype):
             compute = "TF32"
-        yield _Operation("contract", step.inputs, output, "add", compute), 0, *scalars
+        yield _Call(_Operation("contract", step.inputs, output, "add", compute), 0, *scalars)
     elif step.summed:
-        yield _Operation("reduce", step.inputs, output, formula.reduce, compute), 0, *scalars
+        yield _Call(_Operation("reduce", step.inputs, output, formula.reduce, compute), 0, *scalars)
     elif len(step.inputs) == 1:
         kind = "permute" if output.scale is None else "binary"
-        yield _Operation(kind, step.inputs, output, "add", compute), 0, *scalars
+        yield _Call(_Operation(kind, step.inputs, output, "add", compute), 0, *scalars)
     else:  # the first input is copied, and each of the others is then combined with the output
         for position, tensor in enumerate(step.inputs):
             operation = _Operation(
                 "binary" if position else "permute", (tensor,), output, formula.combine, compute
             )
-            yield operation, position, (1, 1), (tensor.scale, None)
+            yield _Call(operation, position, (1, 1), (tensor.scale, None))
 
 
-def _launch(
-    plan: "_Plan",
-    first: int,
-    fixed: Sequence[int],
-    positions: Sequence[int | None],
-) -> Launch:
-    place_scalars = routes.scalar_addresses(plan.scalar_dtype, fixed, positions)
+def _launch(plan: "_Plan", call: _Call) -> Launch:
+    place_scalars = routes.scalar_addresses(plan.scalar_dtype, call.fixed, call.positions)
     kind, handle, nbytes = plan.kind, plan.handle.pointer, plan.workspace_bytes
 
     def launch(
         addresses: Sequence[int], workspace: int, scalars: tuple[Any, ...], stream: int
     ) -> None:
         _owner, alpha, beta = place_scalars(scalars)
-        a, out, pointer = addresses[first], addresses[-1], plan.pointer
+        a, out, pointer = addresses[call.first], addresses[-1], plan.pointer
         if kind == "contract":
             cutensor.contract(
                 handle, pointer, alpha, a, addresses[1], beta, out, out, workspace, nbytes, stream

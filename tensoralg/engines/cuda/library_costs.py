@@ -35,7 +35,7 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
     rate = multiply_adds_per_second(stored, hardware, fast) * _alignment_share(product)
     working = _tiled_seconds(rows, columns, depth, product.count // calls, rate, hardware) * calls
     # An input that is reused along a loop is read again, from the cache if it is small.
-    moved = step.output.nbytes * (1 + (step.output.scale is not None))
+    moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
     # A tile is written only after its sum is done, and little else happens meanwhile.
     working = overlapped(1.25, working, moved / hardware.bytes_per_second)
     for tensor, *axes in product.matrices()[:2]:
@@ -79,7 +79,7 @@ def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     stored = step.inputs[0].dtype
     product = next(matrix_products(step, stored, stored, takes_scalars=True), None)
     if product is not None and product.step == step and len(product.loops) <= 1:
-        # It hands these to cuBLAS, at less cost on the host, and in three real products for complex128.
+        # These run as fast as in cuBLAS, and complex128 a little faster, in three real products.
         return cublas_seconds(product, 1, hardware, fast) * (
             0.93 if stored == dtypes.COMPLEX128 else 0.99
         )

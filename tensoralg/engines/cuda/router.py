@@ -44,7 +44,9 @@ class DeviceRouter(Router):
         return Rates(rate, 0.85 * self.hardware.bytes_per_second / dtype.itemsize, LAUNCH_SECONDS)
 
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
-        if not all(dtypes.is_machine_number(x.dtype) for x in (*step.tensors, step.formula)):
+        if not all(
+            map(dtypes.is_machine_number, [step.formula.dtype, *[x.dtype for x in step.tensors]])
+        ):
             return
         allowed = {"generated", "blas", "cutensor"} if engine == "auto" else {engine}
         allowed -= self._without
@@ -73,7 +75,7 @@ class DeviceRouter(Router):
                     yield task
 
     def _cutensor_loses_digits(self, step: Step) -> bool:
-        """It makes a complex128 product from three real ones, which swamps small imaginary parts."""
+        """Its complex128 product is three real ones, which swamps small imaginary parts."""
         is_full = self.options.precision == "full"
         return is_full and len(step.inputs) == 2 and step.formula.dtype == dtypes.COMPLEX128
 

@@ -72,7 +72,7 @@ class Variant:
     def _lean(self) -> LoadedProgram:
         if self._loaded.workspace_bytes:
             warnings.warn(
-                f"a workspace of {self._loaded.workspace_bytes} bytes cannot be allocated on the GPU; "
+                f"a workspace of {self._loaded.workspace_bytes} bytes cannot be allocated; "
                 "trying again with the minimum, which may be slower",
                 RuntimeWarning,
                 stacklevel=2,

@@ -39,7 +39,7 @@ def tile_bytes(tile: Access) -> int:
 def padded_tile(
     modes: Modes, box: Box, dtype: np.dtype, patterns: Sequence[Pattern], twin: Access | None
 ) -> Access:
-    """A tile with `modes` from slowest to fastest. `twin` is the global tensor it is copied with."""
+    """A tile with `modes` from slowest to fastest. It is copied to or from `twin`."""
     modes = tuple(mode for mode in modes if box[mode] > 1)
     dense = Access.dense(modes, box, dtype)
 

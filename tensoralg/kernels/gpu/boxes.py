@@ -74,7 +74,7 @@ class Sweep:
             whole = all(s * t >= a.extent for s, t, a in zip(self._spans, self._steps, axes))
             self._spans.append(min(count, room) if whole else 1)
         used = prod(self._spans)
-        self._active = TRUE if used == threads else kernel.let(THREAD < used, "active")
+        self._active = TRUE if used == threads else kernel.let(used > THREAD, "active")
         spread = [number for number, span in enumerate(self._spans) if span > 1]
         found = dict(zip(spread, digits(kernel, THREAD, [self._spans[n] for n in spread])))
         self._indices = [
@@ -124,7 +124,7 @@ class Fetch:
         source, target = self._source.advance(origin), target.advance(sweep.starts[1])
         parts = numbers.parts(source.dtype)
         lanes = sweep.width * parts
-        visits = [(to * parts, at * parts, *masks) for (at, to), *masks in sweep.visits(limits)]
+        visits = [(to * parts, at * parts, a, b) for (at, to), a, b in sweep.visits(limits)]
         if sweep.width * source.dtype.itemsize >= 4:
             for to, at, in_box, in_tensor in visits:
                 with kernel.when(in_box):

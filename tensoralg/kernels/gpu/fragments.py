@@ -50,18 +50,8 @@ class WarpTile:
         self, depth: int, left: Reader, right: Reader, inside: Callable[[Value], Value]
     ) -> None:
         """Add `depth` terms to each total, leaving out the levels that are not `inside`."""
-        kernel = self._kernel
         if self._method == "scalar":
-            unroll = max(1, min(4, 128 // (len(self.totals) * len(self.totals[0]))))
-            with (
-                kernel.loop(depth, unroll=unroll, hint="level") as level,
-                kernel.when(inside(level)),
-            ):
-                rights = [right(column, level) for column in self.columns()]
-                for row, line in zip(self.rows(), self.totals):
-                    factor = left(row, level)
-                    for total, other in zip(line, rights):
-                        self._arithmetic.accumulate(total, [factor, other])
+            self._multiply_scalars(depth, left, right, inside)
             return
         rows = self.rows()
         for first in range(0, depth, TILE_DEPTH):
@@ -78,10 +68,22 @@ class WarpTile:
                     ]
                     self._multiply_tile(list(zip(*totals)), other, factor)
 
+    def _multiply_scalars(
+        self, depth: int, left: Reader, right: Reader, inside: Callable[[Value], Value]
+    ) -> None:
+        kernel = self._kernel
+        unroll = max(1, min(4, 128 // (len(self.totals) * len(self.totals[0]))))
+        with kernel.loop(depth, unroll=unroll, hint="level") as level, kernel.when(inside(level)):
+            rights = [right(column, level) for column in self.columns()]
+            for row, line in zip(self.rows(), self.totals):
+                factor = left(row, level)
+                for total, other in zip(line, rights):
+                    self._arithmetic.accumulate(total, [factor, other])
+
     def fragment(
         self, read: Reader, positions: Sequence[Value], first: int, inside: Callable[[Value], Value]
     ) -> list[Fragment]:
-        """This thread's factors among the 8 levels from `first`: the real parts, then any others."""
+        """This thread's factors among the 8 levels from `first`, part by part."""
         zero = numbers.number(0, self._arithmetic.dtype)
         factors = []
         for level in (self._member + first, self._member + (first + 4)):

@@ -1,5 +1,6 @@
 """Chooses the box and the register tiles of the fused kernel, and predicts its time."""
 
+import itertools
 from collections.abc import Sequence
 from math import prod
 
@@ -66,7 +67,7 @@ class _Model:
         sizes = (
             [0] + [prod([box[mode] for mode in kept]) for _, _, kept in self.operations[:-1]] + [0]
         )
-        made = max(map(sum, zip(sizes, sizes[1:]))) * self.step.formula.dtype.itemsize
+        made = max(map(sum, itertools.pairwise(sizes))) * self.step.formula.dtype.itemsize
         return made + sum([stream.box_bytes(box) for stream in self.streams[:-1]])
 
     def seconds(self, box: Box, phase_cycles: float | None = None) -> float:

@@ -82,7 +82,7 @@ def await_warpgroup(kernel: Builder, sums: Sequence[Value]) -> None:
 
 
 def publish_tiles(kernel: Builder) -> None:
-    """Let `multiply_warpgroup` see this thread's stores to shared memory, after the next barrier."""
+    """Let `multiply_warpgroup` see this thread's stores, after the next barrier."""
     kernel.intrinsic("publish_tiles")
 
 

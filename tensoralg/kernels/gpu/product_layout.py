@@ -92,7 +92,7 @@ class ProductLayout:
     def result_tile(self) -> Access:
         """The totals, laid out as the output is, on their way from registers to memory."""
         group, member = np.divmod(np.arange(WARP), 4)
-        indices = {}
+        indices: dict[int, np.ndarray] = {}
         for side, lanes in ((self.rows, group), (self.columns, 2 * member)):
             indices |= lane_indices([(mode, self.sides[mode]) for mode in side.modes], lanes)
         output = self.step.output

@@ -64,7 +64,7 @@ class ProductWriter:
         }
 
     def _in_bands(self, index: Value) -> Value:
-        """Reorder the boxes so that those running together form a square, and share the L2 cache."""
+        """Reorder the boxes so that those running together form a square and share the cache."""
         kernel, across = self.kernel, self.spec.count(self.spec.columns.modes)
         down = self.spec.count(self.step.output.modes) // across
         if across <= 2 * _BAND or down == 1:

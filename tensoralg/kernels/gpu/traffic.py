@@ -94,7 +94,7 @@ def traffic_seconds(
 
 
 def overlapped(power: float, *times: float) -> float:
-    """The time for work on separate units: their sum at a power of 1, and their longest at infinity."""
+    """The time for work on separate units: the sum at a power of 1, the longest at infinity."""
     return sum([time**power for time in times]) ** (1 / power)
 
 

@@ -58,8 +58,8 @@ def multiply(writer: ProductWriter) -> None:
         intrinsics.multiply_warpgroup(kernel, sums, pieces[0], pieces[1], columns.tile(index))
         factors = _row_factors(writer, index + 1)
         columns.store(index + 1, waiting)
-        for variables, value in zip(waiting, columns.load(index + 2)):
-            writer.arithmetic.update(variables, value)
+        for variables, number in zip(waiting, columns.load(index + 2)):
+            writer.arithmetic.update(variables, number)
         writer.fetch(kernel.let(index + spec.stages, "next"))
         intrinsics.await_warpgroup(kernel, sums)
         for total, value in zip(totals, sums):

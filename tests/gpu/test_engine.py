@@ -1,0 +1,125 @@
+"""What the GPU engine promises beyond right values: accuracy, graphs, tuning and its searches."""
+
+import numpy as np
+import pytest
+import standin
+from gpu_cases import BATCHES, PRODUCTS, UNARY, assert_close, force, operands
+
+import tensoralg as ta
+from tensoralg.engines.cuda import compiler, tuning
+from tensoralg.planning import lowering
+
+real_gpu = pytest.mark.skipif(not standin.has_real_gpu(), reason="no GPU")
+
+
+@pytest.mark.parametrize("word", ["split", "warpgroup"])
+def test_tensor_cores_keep_float32_accurate_on_same_sign_sums(cupy, monkeypatch, word):
+    taken = []
+    force(monkeypatch, word, taken)
+    a, b = (abs(x) for x in operands("ik,kj->ij", dict(i=64, j=48, k=512), "float32"))
+    got = ta.einsum("ik,kj->ij", cupy.asarray(a), cupy.asarray(b)).get()
+    assert taken
+    assert np.abs(got / (a.astype(float) @ b) - 1).max() < 5e-7
+
+
+@pytest.mark.parametrize("word", ["split", "warpgroup"])
+def test_tensor_cores_keep_extreme_factors(cupy, monkeypatch, word):
+    force(monkeypatch, word, [])
+    a, b = np.zeros((64, 64), "float32"), np.eye(64, dtype="float32")
+    a[0, 0], a[1, 1], a[2, 2] = np.finfo("float32").min, 1e-30, np.inf
+    got = ta.einsum("ik,kj->ij", cupy.asarray(a), cupy.asarray(b)).get()
+    np.testing.assert_allclose(got[:2], a[:2], rtol=1e-6)
+    assert got[2, 2] == np.inf
+
+
+def test_complex128_stays_off_the_three_product_kernels():
+    matrix = ta.Spec((2000, 2000), "complex128")
+    assert "cuTENSOR" not in str(ta.plan("ij,jk", matrix, matrix, device="cuda"))
+    assert "cuTENSOR" in str(ta.plan("ij,jk", matrix, matrix, device="cuda", precision="fast"))
+
+
+def test_a_reduction_of_a_misaligned_view(cupy):
+    (a,) = operands("i->i", dict(i=48 * 139 * 128 + 2), "float32")
+    view = cupy.asarray(a)[2:].reshape(48, 139, 128)
+    for engine in ("auto", "cutensor"):
+        got = ta.einsum("ijk->ik", view, engine=engine).get()
+        assert_close(got, "ijk->ik", [a[2:].reshape(48, 139, 128)])
+
+
+@real_gpu
+def test_a_long_maximum(cupy):
+    a = cupy.random.default_rng(0).standard_normal((64, 2**18), "float32")
+    assert (ta.reduce("ij->i", a, op="max", unary="abs") == abs(a).max(axis=1)).all()
+
+
+@pytest.mark.parametrize("count", [2, 12])
+def test_replays_follow_new_values_and_new_addresses(cupy, count):
+    rng, before = np.random.default_rng(0), standin.calls["graph launch"]
+    sets = [[cupy.asarray(rng.random((9, 9))) for _ in range(count)] for _ in range(2)]
+    for turn in range(80 if count == 2 else 12):
+        arrays = sets[turn % 2]
+        arrays[0].set(rng.random((9, 9)))
+        arguments = [item for n, x in enumerate(arrays) for item in (x, [n, n + 1])]
+        want = np.linalg.multi_dot([x.get() for x in arrays])
+        np.testing.assert_allclose(ta.einsum(*arguments).get(), want)
+    assert standin.has_real_gpu() or standin.calls["graph launch"] > before
+
+
+def test_tuning_is_right_and_is_remembered(cupy, monkeypatch):
+    monkeypatch.setattr(tuning, "_BRIEF_SECONDS", 0)
+    monkeypatch.setattr(tuning, "_MOST_CANDIDATES", 3)
+    arrays = operands("ik,kj->ij", dict(i=21, j=18, k=11), "float64")
+    placed = [cupy.asarray(x) for x in arrays]
+    first = ta.einsum("ik,kj->ij", *placed, tune=True).get()
+    assert_close(first, "ik,kj->ij", arrays)
+    ta.clear_caches()
+    monkeypatch.setattr(tuning, "time_program", None)  # a second race would fail
+    np.testing.assert_array_equal(ta.einsum("ik,kj->ij", *placed, tune=True).get(), first)
+
+
+def test_a_remembered_search_gives_the_same_plan(monkeypatch):
+    shapes = [(61, 62, 63, 64), (61, 30), (62, 31), (63, 32), (64, 33)]
+    arguments = ("pqrs,pi,qj,rk,sl->kilj", *map(ta.Spec, shapes))
+    searched = str(ta.plan(*arguments, device="cuda"))
+    ta.clear_caches()
+    monkeypatch.setattr(lowering, "_Search", None)
+    assert str(ta.plan(*arguments, device="cuda")) == searched
+
+
+@pytest.mark.parametrize(
+    ("word", "case", "dtype", "architecture"),
+    [
+        ("warpgroup", PRODUCTS[0], "complex64", "sm_90a"),
+        ("tensor", PRODUCTS[6], "float64", "sm_90a"),
+        ("split", PRODUCTS[2], "float32", "sm_80"),
+        ("scalar", PRODUCTS[3], "int16", "sm_75"),
+        ("fused", BATCHES[1], "float16", "sm_75"),
+        ("loop nest", UNARY[5], "bool", "sm_120"),
+    ],
+)
+def test_each_kernel_compiles(standin_cupy, monkeypatch, word, case, dtype, architecture):
+    pytest.importorskip("cuda.bindings.nvrtc")
+    monkeypatch.setattr(standin.driver, "kernels", {})
+    force(monkeypatch, word, [])
+    subscripts, sizes = case
+    arrays = operands(subscripts, {**sizes, "j": 40}, dtype)
+    ta.einsum(subscripts, *map(standin_cupy.asarray, arrays))
+    codes = [compiler.machine_code.__wrapped__(x, architecture) for x in standin.driver.kernels]
+    assert codes
+    assert all(code.startswith(b"\x7fELF") for code in codes)
+
+
+@real_gpu
+@pytest.mark.parametrize("word", ["loop nest", "fused", "tiled"])
+def test_more_than_two_billion_elements(cupy, monkeypatch, word):
+    taken = []
+    force(monkeypatch, word, taken)
+    a = cupy.zeros((2**29 + 5, 9), "int8")
+    a[::1_000_003], a[-1] = 2, 3
+    b = cupy.asarray(np.arange(36, dtype="int8").reshape(9, 4) % 3 + 1)
+    got = ta.einsum("ik,kj->ij", a, b)
+    assert taken
+    column_sums = b.get().sum(axis=0)
+    assert (got[::1_000_003].get() == 2 * column_sums).all()
+    assert (got[-1].get() == 3 * column_sums).all()
+    assert int(cupy.count_nonzero(got[:, 0])) == len(a[::1_000_003]) + 1
