@@ -1,10 +1,11 @@
 """The routes that the planner may choose from on the CPU."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from tensoralg.engines.cpu import blas, numpy_einsum, ufuncs
+from tensoralg.engines.cpu import blas, numpy_einsum, processor, ufuncs
 from tensoralg.engines.cpu.routes import CALL_SECONDS
 from tensoralg.engines.cpu.threads import planned_cores
 from tensoralg.planning import dtypes
@@ -14,14 +15,16 @@ from tensoralg.planning.steps import Step, pair_steps
 from tensoralg.settings import Options
 
 # A step with less than this never waits for a compiler: NumPy takes about 10 us for either.
+# OpenBLAS does not wake its threads for so few products, so they never spin beside ours.
 _LARGE_ELEMENTS, _LARGE_PRODUCTS = 2**16, 2**19
+_FREE_CHAINS, _ELEMENTS_PER_CHAIN = 60, 2**17
 _CORE_BYTES_PER_SECOND, _MOST_BYTES_PER_SECOND = 3e10, 2e11
 
 
 class HostRouter(Router):
     def __init__(self, options: Options, compiles: bool = True) -> None:
         super().__init__(options)
-        self._compiles = compiles
+        self._compiles, self._chains = compiles, 0
         self._cores = planned_cores(options.threads)
 
     def rates(self, dtype: np.dtype) -> Rates:
@@ -29,8 +32,16 @@ class HostRouter(Router):
         multiply_adds = self._cores * blas.multiply_adds_per_second(dtype)
         return Rates(multiply_adds, bandwidth / dtype.itemsize, 4 * CALL_SECONDS)
 
+    def identity(self) -> str:
+        from tensoralg.kernels.fingerprint import fingerprint
+
+        options = replace(self.options, client=None)
+        return repr((fingerprint(), options, processor.FAMILY, self._cores, self._compiles))
+
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
         compiled, is_large = [], engine == "auto" and _is_large(step)
+        if step.path and (is_large or engine == "generated") and not self._may_chain(step):
+            return
         if self._compiles and (engine == "generated" or is_large):
             from tensoralg.engines.cpu.generated import route
 
@@ -42,6 +53,14 @@ class HostRouter(Router):
             yield from numpy_einsum.tasks(self, step)
             yield from ufuncs.tasks(step)
 
+    def _may_chain(self, step: Step) -> bool:
+        """A chain takes a millisecond to design, so each further one must promise more."""
+        elements = sum([step.size(kept) for _, _, kept in pair_steps(step)[:-1]])
+        if elements < (self._chains - _FREE_CHAINS) * _ELEMENTS_PER_CHAIN:
+            return False
+        self._chains += elements >= _LARGE_ELEMENTS
+        return True
+
 
 def _is_large(step: Step) -> bool:
     if sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
@@ -50,4 +69,5 @@ def _is_large(step: Step) -> bool:
         return False
     points = max([step.size(looped) for _, looped, _ in pair_steps(step)])
     has_blas = step.is_plain and step.formula.dtype in dtypes.BLAS_DTYPES
+    points *= dtypes.real_products(step.formula.dtype)
     return points >= (_LARGE_PRODUCTS if has_blas else _LARGE_ELEMENTS)

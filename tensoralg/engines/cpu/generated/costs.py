@@ -72,6 +72,7 @@ def best_tile(
     return min(choices)
 
 
+@memoize(4096)
 def transposed_tile(
     unit: VectorUnit, dtype: np.dtype, lengths: tuple[int, int]
 ) -> tuple[float, int, int]:

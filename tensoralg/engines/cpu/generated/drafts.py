@@ -251,6 +251,8 @@ class Draft:
         block, found = self.block, []
         batch, rows, columns, _ = grouped(first, second, output, block)
         for modes, holders in ((columns, [second]), (rows, [first]), (batch, [first, second])):
+            if not modes:
+                continue
             runs = [view.run(block, modes) for view in (holders if is_free else [*holders, output])]
             if len(runs) > 1:
                 runs.append(
@@ -366,14 +368,15 @@ def _is_bare_result(output: View, formula: Formula) -> bool:
 
 def _parted(first: Modes, second: Modes, extents: Extents) -> tuple[Modes, Modes]:
     """Starts of two runs that share no mode. The shorter so far takes its next mode."""
-    taken: tuple[list[int], list[int]] = [first[0]], [second[0]]
+    if set(first).isdisjoint(second):
+        return first, second
+    ours, theirs = first[:1], second[:1]
     while True:
-        growing = [
-            (size(own, extents), side)
-            for side, (own, run) in enumerate(zip(taken, (first, second)))
-            if len(own) < len(run) and run[len(own)] not in taken[1 - side]
-        ]
-        if not growing:
-            return tuple(taken[0]), tuple(taken[1])
-        side = min(growing)[1]
-        taken[side].append((first, second)[side][len(taken[side])])
+        we_can = len(ours) < len(first) and first[len(ours)] not in theirs
+        they_can = len(theirs) < len(second) and second[len(theirs)] not in ours
+        if we_can and (not they_can or size(ours, extents) <= size(theirs, extents)):
+            ours = first[: len(ours) + 1]
+        elif they_can:
+            theirs = second[: len(theirs) + 1]
+        else:
+            return ours, theirs

@@ -39,10 +39,10 @@ class Pool:
             raise MemoryError
         self.address = start + -start % (8 * MAILBOX_WORDS)
         self._words = (ctypes.c_int64 * (MOST_THREADS * MAILBOX_WORDS)).from_address(self.address)
-        if sys.platform == "win32":
-            give_way = ctypes.windll.kernel32.SwitchToThread
-        else:
-            give_way = ctypes.CDLL(None).sched_yield
+        self._library = library = ctypes.PyDLL("kernel32" if sys.platform == "win32" else None)
+        give_way = library.SwitchToThread if sys.platform == "win32" else library.sched_yield
+        can_place = sys.platform == "linux" and hasattr(library, "pthread_setaffinity_np")
+        self._current_core = library.sched_getcpu if can_place else None
         self._words[runtime.Pool.YIELD] = _address(give_way)
         self._words[runtime.Pool.ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
         self._words[runtime.Pool.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
@@ -56,27 +56,51 @@ class Pool:
     def _forget_workers(self) -> None:
         self._words[runtime.Pool.IS_TAKEN] = 0
         self._lock = threading.Lock()
-        self.threads = 1  # counting the caller
+        self._workers: list[int] = []
+        self._callers_core: int | None = None
 
-    def grown(self, threads: int) -> int:
-        """Start workers until there are this many threads, or the system refuses. Says how many."""
-        size = ctypes.c_size_t
-        with self._lock:
-            while self.threads < min(threads, MOST_THREADS):
-                mailbox = self.threads * MAILBOX_WORDS
-                lock = _python("PyThread_allocate_lock", size)()
-                if not lock:
-                    break
-                _python("PyThread_acquire_lock", ctypes.c_int, size, ctypes.c_int)(lock, 0)
-                self._words[mailbox + Mailbox.STATE] = 0
-                self._words[mailbox + Mailbox.LOCK] = lock
-                self._words[mailbox + Mailbox.POOL] = self.address
-                start = _python("PyThread_start_new_thread", ctypes.c_long, size, size)
-                if start(_serve(), self.address + 8 * mailbox) == -1:
-                    _python("PyThread_free_lock", None, size)(lock)
-                    break
-                self.threads += 1
-            return min(threads, self.threads)
+    def ready(self, threads: int) -> int:
+        """Prepare this many threads, counting the caller, or as many as the system gives."""
+        if threads > len(self._workers) + 1:
+            with self._lock:
+                while len(self._workers) + 1 < min(threads, MOST_THREADS) and self._start_worker():
+                    self._callers_core = None
+            threads = min(threads, len(self._workers) + 1)
+        if self._current_core is not None and (core := self._current_core()) != self._callers_core:
+            self._keep_workers_off(core)
+        return threads
+
+    def _start_worker(self) -> bool:
+        size, mailbox = ctypes.c_size_t, (len(self._workers) + 1) * MAILBOX_WORDS
+        lock = _python("PyThread_allocate_lock", size)()
+        if not lock:
+            return False
+        _python("PyThread_acquire_lock", ctypes.c_int, size, ctypes.c_int)(lock, 0)
+        self._words[mailbox + Mailbox.STATE] = 0
+        self._words[mailbox + Mailbox.LOCK] = lock
+        self._words[mailbox + Mailbox.POOL] = self.address
+        start = _python("PyThread_start_new_thread", ctypes.c_long, size, size)
+        worker = start(_serve(), self.address + 8 * mailbox)
+        if worker == -1:
+            _python("PyThread_free_lock", None, size)(lock)
+        else:
+            self._workers.append(worker)
+        return worker != -1
+
+    def _keep_workers_off(self, core: int) -> None:
+        """Let them use the caller's other cores.
+
+        Linux often wakes a worker on the caller's core and leaves it there, above all while BLAS's
+        threads spin on the others. That halved the speed of calls under a millisecond.
+        """
+        self._callers_core, allowed = core, os.sched_getaffinity(0)
+        bits = sum([1 << other for other in allowed - {core} or allowed])
+        words = [bits >> start & (2**64 - 1) for start in range(0, bits.bit_length(), 64)]
+        mask = (ctypes.c_uint64 * len(words))(*words)
+        for worker in self._workers:
+            self._library.pthread_setaffinity_np(
+                ctypes.c_long(worker), ctypes.c_size_t(8 * len(words)), mask
+            )
 
 
 def _for_ever(spec: KernelSpec) -> int:

@@ -78,10 +78,8 @@ class Script:
 
     def run(self, arrays: tuple[np.ndarray, ...], scalars: tuple[Any, ...]) -> None:
         threads, pool = 1, self._pool
-        if self._crew > 1:
-            threads = min(thread_count(self._requested), self._crew)
-            if threads > pool.threads:
-                threads = pool.grown(threads)
+        if self._crew > 1 and (threads := min(thread_count(self._requested), self._crew)) > 1:
+            threads = pool.ready(threads)
         packed = pack_scalars(scalars, self._dtype) if self._scalar_count else None
         memory = self._store.take(self._partial_bytes + FRAME_BYTES + threads * self._seat_bytes)
         pool.run(

@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from math import prod
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from tensoralg.planning.steps import Access, Modes
 Extents = Mapping[int, int]
 
 
-@dataclass(frozen=True, slots=True, eq=False)
+@dataclass(slots=True, eq=False)  # not frozen, which would make it slow to build
 class View:
     """Buffers number a step's tensors, and after them a thread's temporaries."""
 
@@ -38,10 +37,10 @@ class View:
         return self.unary is None and self.scale is None and self.dtype == dtype
 
     def size(self, extents: Extents) -> int:
-        return prod([extents[mode] for mode in self.strides])
+        return size(self.strides, extents)
 
     def nbytes(self, extents: Extents) -> int:
-        return self.size(extents) * self.dtype.itemsize
+        return size(self.strides, extents) * self.dtype.itemsize
 
     def run(self, extents: Extents, allowed: Container[int] | None = None) -> Modes:
         """The fastest modes, for as long as they are contiguous and allowed."""
@@ -68,7 +67,10 @@ class View:
 
 
 def size(modes: Iterable[int], extents: Extents) -> int:
-    return prod([extents[mode] for mode in modes])
+    points = 1
+    for mode in modes:  # for a few modes this is twice as quick as math.prod
+        points *= extents[mode]
+    return points
 
 
 def modes_of(views: Iterable[View], extents: Extents) -> list[int]:
