@@ -30,6 +30,8 @@ BATCHES = [
     ("zui,zuj,ijk->zuk", dict(z=19, u=16, i=5, j=5, k=7)),
     ("Hh,abhcd->abHcd", dict(a=33, b=2, h=2, H=2, c=8, d=6)),
     ("bdl,bnl,bdl->bdln", dict(b=2, d=9, l=70, n=16)),
+    ("ab,ba->", dict(a=96, b=70)),
+    ("ijab,iajb,i->j", dict(i=3, j=4, a=39, b=22)),
     ("mef,nab->eafbmn", dict(m=2, n=2, e=8, f=7, a=8, b=5)),
 ]
 UNARY = [

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tensoralg.engines.cuda.rewrites import for_long_runs, one_part, spare_mode, with_short_sum
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS, Prepared, Target
 from tensoralg.kernels.gpu.arguments import KernelCall, Schedule
 from tensoralg.kernels.gpu.fused_schedules import fused_schedule
@@ -56,7 +57,7 @@ def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Ta
     if not nest.fits():
         return
     if nest.parts > 1:
-        split = replace(nest, step=_one_part(nest.step))
+        split = replace(nest, step=one_part(nest.step))
         yield _in_parts(router, step, split, nest.parts, nest_seconds(split, hardware))
         nest = shared_out(step.simplified, wanted, may_split=False)
     yield Task.direct(step, Generated(step, nest, LAUNCH_SECONDS + nest_seconds(nest, hardware)))
@@ -72,8 +73,15 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
     if not step.inputs:
         return
     yield from _product_tasks(router, step, step, hardware)
-    if (relaid := _for_long_runs(step)) is not None:
+    if (relaid := for_long_runs(step)) is not None:
         yield from _product_tasks(router, step, relaid, hardware)
+    yield from _fused_tasks(router, step, hardware)
+    if (first := with_short_sum(step)) is not None:
+        rest = router.helper(Step((first.output,), step.output, step.formula))
+        yield from (rest.reading([task]) for task in _fused_tasks(router, first, hardware))
+
+
+def _fused_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
     for room, threads in _FUSED_SIZES[: None if router.options.tune else 1]:
         if found := fused_schedule(step.simplified, hardware, room, threads):
             seconds = LAUNCH_SECONDS + SPECIALISING_SECONDS + found[1]
@@ -88,47 +96,15 @@ def _product_tasks(router: Router, step: Step, inner: Step, hardware: Hardware) 
             task = Task.direct(inner, Generated(inner, spec, LAUNCH_SECONDS + seconds))
         else:
             task = _in_parts(
-                router, inner, replace(spec, step=_one_part(spec.step)), spec.parts, seconds
+                router, inner, replace(spec, step=one_part(spec.step)), spec.parts, seconds
             )
         yield router.around(step, inner, task)
 
 
-def _for_long_runs(step: Step) -> Step | None:
-    """The product with each tensor copied that no box of it could read or write in long runs."""
-    if len(step.inputs) != 2 or not step.summed or not all(x.modes for x in step.inputs):
-        return None
-    large, small = sorted(step.inputs, key=lambda tensor: -tensor.nbytes)
-    depth = [mode for mode in large.memory_order() if mode in step.summed]
-    shared = [mode for mode in step.output.modes if mode in large.modes and mode in small.modes]
-
-    def relaid(tensor: Access) -> Access:
-        order = tensor.memory_order()
-        clashes = tensor is small and large.memory_order()[-1] in depth and order[-1] in depth[:-1]
-        if not order or not (order[-1] in shared or clashes):
-            return tensor
-        summed = [mode for mode in step.summed if mode in order and mode not in depth] + [
-            m for m in depth if m in order
-        ]
-        own = [mode for mode in order if mode not in shared and mode not in summed]
-        return step.dense([*shared, *own, *summed], tensor.dtype if tensor.is_plain else None)
-
-    inputs, output = tuple(map(relaid, step.inputs)), step.output
-    if step.is_plain:
-        output = relaid(output)
-    inner = Step(inputs, output, step.formula)
-    return None if inner.tensors == step.tensors else inner
-
-
-def _one_part(step: Step) -> Step:
-    return replace(
-        step, output=step.dense(step.output.memory_order()), formula=step.formula.unfinished()
-    )
-
-
 def _in_parts(router: Router, step: Step, schedule: Schedule, parts: int, seconds: float) -> Task:
     """Partial results along an extra mode, and then their sum, which is in a fixed order."""
-    part = _one_part(step)
-    extra = -2 if -1 in step.extents else -1
+    part = one_part(step)
+    extra = spare_mode(step)
     extents = {**step.extents, extra: parts}
     partial = Access.dense((extra, *part.output.modes), extents, part.output.dtype)
     first = Task.direct(

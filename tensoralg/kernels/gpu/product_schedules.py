@@ -23,7 +23,7 @@ from tensoralg.planning.steps import Modes, Step
 
 _MOST_INPUTS = 5
 _LEAST_RUN_BYTES = 64
-_WHOLE_DEPTH_BYTES = 400  # a sum this short is fetched in one go
+_WHOLE_DEPTH_BYTES = 320  # a sum this short is fetched in one go
 _REGISTERS = 2**16  # of one multiprocessor
 _LEAST_WARPGROUP_SIDE = 40  # real numbers along the columns and the depth
 
@@ -97,7 +97,7 @@ class _Planner:
         step, grouping = self.step, self.grouping
         itemsize = max(step.inputs[number].dtype.itemsize for number in grouping.left)
         depth, widest = step.size(step.summed), 2 * self.most_tiles * TILE_COLUMNS
-        depths = [depth] if depth * itemsize <= _WHOLE_DEPTH_BYTES else []
+        depths = [depth] if depth * max(itemsize, 4) <= _WHOLE_DEPTH_BYTES else []
         depths += [
             n
             for n in (128 // itemsize, 256 // itemsize)
