@@ -1,5 +1,7 @@
 """CUDA definitions of the types and intrinsics that printed kernels use, by name."""
 
+from tensoralg.kernels.gpu.intrinsics import piece_products
+
 HELPERS = {
     "Vector<": """
 template <class T, int lanes> struct alignas(sizeof(T) * lanes) Vector { T lane[lanes]; };
@@ -115,15 +117,16 @@ __device__ inline void multiply_tiles(double& c0, double& c1, double& c2, double
 }
 
 
-def warpgroup_helper(columns: int, steps: int) -> str:
+def warpgroup_helper(columns: int, steps: int, left_pieces: int, right_pieces: int) -> str:
     """`multiply_warpgroup` and `await_warpgroup` for one size."""
     sums = [f"sum{number}" for number in range(columns // 2)]
-    factors = [f"{name}{number}" for name in ("high", "low") for number in range(4 * steps)]
+    factors = [
+        f"{name}{number}" for name in ("high", "low")[:left_pieces] for number in range(4 * steps)
+    ]
     tile = len(sums) + len(factors)
     registers = ", ".join(f"%{number}" for number in range(len(sums)))
     lines = ["{ .reg .b64 tile;", "wgmma.fence.sync.aligned;"]
-    # The small products go first, while the sums are small enough to keep their last bits.
-    for left, right in ((1, 0), (0, 1), (0, 0)):
+    for left, right in piece_products(left_pieces, right_pieces):
         for step in range(steps):
             first = len(sums) + 4 * (left * steps + step)
             fragment = ", ".join(f"%{first + number}" for number in range(4))
@@ -139,7 +142,7 @@ def warpgroup_helper(columns: int, steps: int) -> str:
     inputs = ", ".join(f'"r"(__float_as_uint({name}))' for name in factors)
     body = "\n".join(f'      "{line}\\n"' for line in lines)
     return f"""
-template <int columns, int steps>
+template <int columns, int steps, int left_pieces, int right_pieces>
 __device__ __forceinline__ void multiply_warpgroup({", ".join(parameters)}, const float* right) {{
   // In units of 16 bytes: the address, and the steps to the next 4 levels and 8 columns.
   const unsigned long long descriptor =

@@ -32,6 +32,15 @@ def test_tensor_cores_keep_extreme_factors(cupy, monkeypatch, word):
     assert got[2, 2] == np.inf
 
 
+@pytest.mark.parametrize("word", ["split", "warpgroup"])
+@pytest.mark.parametrize("half", [0, 1])
+def test_a_half_operand_needs_no_low_piece(cupy, monkeypatch, word, half):
+    force(monkeypatch, word, [])
+    arrays = operands("ik,kj->ij", dict(i=130, j=48, k=100), "float32")
+    arrays[half] = arrays[half].astype("float16")
+    assert_close(ta.einsum("ik,kj->ij", *map(cupy.asarray, arrays)).get(), "ik,kj->ij", arrays)
+
+
 def test_complex128_stays_off_the_three_product_kernels():
     matrix = ta.Spec((2000, 2000), "complex128")
     assert "cuTENSOR" not in str(ta.plan("ij,jk", matrix, matrix, device="cuda"))

@@ -151,7 +151,7 @@ class _Machine:
     def await_warpgroup(self, where, *sums):
         """The product is done at once here."""
 
-    def multiply_warpgroup(self, where, columns, steps, *registers):
+    def multiply_warpgroup(self, where, columns, steps, lefts, rights, *registers):
         self.require_together(where, 128, "a warpgroup product")
         sums, factors, tile = registers[: columns // 2], registers[columns // 2 : -1], registers[-1]
         lane = self.names["thread"].astype(np.int64) % 32
@@ -164,7 +164,7 @@ class _Machine:
 
         for first in range(0, columns, 8):
             totals = [np.zeros(self.shape, np.float32)] * 4
-            for left, piece in ((1, 0), (0, 1), (0, 0)):
+            for left, piece in [(1, 0)] * (lefts - 1) + [(0, 1)] * (rights - 1) + [(0, 0)]:
                 for step in range(steps):
                     a = [self.value(x) for x in factors[4 * (left * steps + step) :][:4]]
                     levels = (8 * step + lane % 4 + half for half in (0, 4))

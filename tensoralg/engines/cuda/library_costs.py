@@ -18,7 +18,7 @@ _TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 3
 def multiply_adds_per_second(stored: np.dtype, hardware: Hardware, fast: bool = False) -> float:
     """cuBLAS's rate on large matrices of this type."""
     if dtypes.is_half(stored):
-        per_cycle = 3000.0 if hardware.capability >= 90 else 800
+        per_cycle = 1680.0 if hardware.capability >= 90 else 800
     elif dtypes.real_dtype(stored) == dtypes.FLOAT32 and fast and hardware.capability >= 80:
         per_cycle = (850 if hardware.capability >= 90 else 300) / dtypes.real_products(stored)
     elif dtypes.real_dtype(stored) == dtypes.FLOAT64 and hardware.float64_slowdown == 2:

@@ -95,9 +95,8 @@ class WarpTile:
 
     def _pieces(self, fragments: Sequence[Fragment], side: int) -> list[list[Fragment]]:
         """For each part, fragments that add up to it, the largest first."""
-        if self._exact[side] or self._method == "tensor":
-            return [[values] for values in fragments]
-        return [list(split(self._kernel, values)) for values in fragments]
+        is_whole = self._exact[side] or self._method == "tensor"
+        return [split(self._kernel, values, is_whole) for values in fragments]
 
     def _multiply_tile(
         self, totals: Sequence[Fragment], left: list[list[Fragment]], right: list[list[Fragment]]
@@ -112,8 +111,8 @@ class WarpTile:
                 if (i + j) % 2 == part:
                     if i + j == 2:
                         b_pieces = [[-value for value in piece] for piece in b_pieces]
-                    pairs = itertools.product(enumerate(a_pieces), enumerate(b_pieces))
-                    products += [(m + n, a, b) for (m, a), (n, b) in pairs if m + n < 2]
+                    pairs = intrinsics.piece_products(len(a_pieces), len(b_pieces))
+                    products += [(m + n, a_pieces[m], b_pieces[n]) for m, n in pairs]
             sums = total
             if self._method == "split":
                 sums = [kernel.variable(constant(0, value.type), "sum") for value in total]
@@ -124,10 +123,12 @@ class WarpTile:
                     kernel.assign(value, value + added)
 
 
-def split(kernel: Builder, values: Fragment) -> tuple[Fragment, Fragment]:
-    """float32 values as high and low TF32 pieces.
+def split(kernel: Builder, values: Fragment, is_whole: bool) -> list[Fragment]:
+    """float32 values as a high and a low TF32 piece, unless they can be used whole.
 
     An infinity has a finite high piece, so it never meets a low piece, which might be zero.
     """
+    if is_whole:
+        return [values]
     high = [kernel.let(intrinsics.round_to_tf32(value), "high") for value in values]
-    return high, [kernel.let(value - piece, "low") for value, piece in zip(values, high)]
+    return [high, [kernel.let(value - piece, "low") for value, piece in zip(values, high)]]

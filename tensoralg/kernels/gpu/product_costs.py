@@ -77,6 +77,8 @@ def _round_cycles(spec: ProductLayout, hardware: Hardware) -> float:
     rate = {"tensor": TF32_RATE, "split": SPLIT_RATE, "warpgroup": WARPGROUP_RATE}[spec.method]
     if dtypes.real_dtype(dtype) == dtypes.FLOAT64:
         rate = FLOAT64_RATE
+    elif spec.method != "tensor":
+        rate *= 3 / (3 - sum(spec.exact))
     steps = warps * ceil_div(depth, TILE_DEPTH)
     arithmetic = steps * results * TILE_DEPTH * dtypes.real_products(dtype) / rate
     words = steps * max(dtype.itemsize // 4, 1)

@@ -12,6 +12,7 @@ from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.kernels.numbers import parts
+from tensoralg.planning.dtypes import is_half
 from tensoralg.planning.steps import Access, Modes, Step
 
 SPLIT_TILES = 2  # of the columns' input, that the warpgroup method keeps in shared memory
@@ -53,6 +54,15 @@ class ProductLayout:
     def late_inputs(self) -> list[int]:
         early = self.rows.inputs + self.columns.inputs
         return [number for number in range(len(self.step.inputs)) if number not in early]
+
+    @cached_property
+    def exact(self) -> tuple[bool, ...]:
+        """Whether the factors of the rows, and of the columns, are TF32 numbers as they stand."""
+        sides = [[self.step.inputs[n] for n in side.inputs] for side in (self.rows, self.columns)]
+        return tuple(
+            not others and x.is_plain and x.dtype.itemsize <= 1 + is_half(x.dtype)
+            for x, *others in sides
+        )
 
     def size(self, modes: Modes) -> int:
         return prod(self.sides[mode] for mode in modes)

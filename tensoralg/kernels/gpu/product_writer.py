@@ -13,7 +13,6 @@ from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder
 from tensoralg.kernels.numbers import Elements, Number, hold
 from tensoralg.kernels.values import INT32, INT64, TRUE, UINT32, Value, constant, select
-from tensoralg.planning import dtypes
 from tensoralg.planning.steps import Access, Modes, contiguous_runs
 
 _RESULTS_AT_ONCE = 32  # that a thread finishes together
@@ -38,13 +37,12 @@ class ProductWriter:
             column_warp = column_warp * 0
         self.first_row = kernel.let(row_warp * (spec.rows.tiles * TILE_ROWS), "row")
         self.first_column = kernel.let(column_warp * (spec.columns.tiles * TILE_COLUMNS), "column")
-        exact = tuple(self._fits_tf32(side) for side in (spec.rows, spec.columns))
         self.warp = WarpTile(
             self.arithmetic,
             spec.method,
             (spec.rows.tiles, spec.columns.tiles),
             (group, member),
-            exact,
+            spec.exact,
         )
         self.places: dict[int, int] = {}
         for number in spec.tiles:
@@ -74,14 +72,6 @@ class ProductWriter:
             select(band < down // _BAND, constant(_BAND, UINT32), down % _BAND or 1), "height"
         )
         return kernel.let((band * _BAND + place % height) * across + place // height, "box")
-
-    def _fits_tf32(self, side: Side) -> bool:
-        (first, *others) = (self.step.inputs[number] for number in side.inputs)
-        return (
-            not others
-            and first.is_plain
-            and (dtypes.is_half(first.dtype) or first.dtype.itemsize == 1)
-        )
 
     def source(self, number: int) -> Elements:
         """An input, from the start of this block's box."""

@@ -14,7 +14,7 @@ from dataclasses import replace
 from tensoralg.kernels import numbers
 from tensoralg.kernels.gpu import intrinsics
 from tensoralg.kernels.gpu.boxes import vector_width
-from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, split
+from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, Fragment, split
 from tensoralg.kernels.gpu.product_layout import SPLIT_TILES
 from tensoralg.kernels.gpu.product_writer import ProductWriter
 from tensoralg.kernels.indexing import ceil_div, digits, round_up
@@ -42,7 +42,7 @@ def multiply(writer: ProductWriter) -> None:
     intrinsics.barrier(kernel)
     pieces = [
         [kernel.variable(x, "piece") for x in piece]
-        for piece in split(kernel, _row_factors(writer, first))
+        for piece in split(kernel, _row_factors(writer, first), spec.exact[0])
     ]
     intrinsics.barrier(kernel)
     upper, lower = writer.warp.totals
@@ -55,7 +55,7 @@ def multiply(writer: ProductWriter) -> None:
     ]
     with kernel.loop(writer.rounds, unroll=1, hint="round") as index:
         sums = [kernel.variable(constant(0, FLOAT32), "sum") for _ in totals]
-        intrinsics.multiply_warpgroup(kernel, sums, pieces[0], pieces[1], columns.tile(index))
+        intrinsics.multiply_warpgroup(kernel, sums, pieces, columns.tile(index), 2 - spec.exact[1])
         factors = _row_factors(writer, index + 1)
         columns.store(index + 1, waiting)
         for variables, number in zip(waiting, columns.load(index + 2)):
@@ -64,7 +64,7 @@ def multiply(writer: ProductWriter) -> None:
         intrinsics.await_warpgroup(kernel, sums)
         for total, value in zip(totals, sums):
             kernel.assign(total, total + value)
-        for held, piece in zip(pieces, split(kernel, factors)):
+        for held, piece in zip(pieces, split(kernel, factors, spec.exact[0])):
             for variable, value in zip(held, piece):
                 kernel.assign(variable, value)
         intrinsics.publish_tiles(kernel)
@@ -150,11 +150,13 @@ class _Columns:
         width, quads = count * self._width, count * self._quads
         for number, (column, quad, own) in enumerate(self._items):
             terms = [arithmetic.term(self._tensor, x) for x in loaded[_QUAD * number :][:_QUAD]]
-            real, *imaginary = (split(kernel, part) for part in zip(*terms))
+            real, *imaginary = (
+                split(kernel, part, self._writer.spec.exact[1]) for part in zip(*terms)
+            )
             blocks = {(0, 0): real}
             for pieces in imaginary:
-                negated = tuple([-value for value in piece] for piece in pieces)
-                blocks |= {(1, 1): real, (0, 1): pieces, (1, 0): negated}  # type: ignore[dict-item]
+                negated: list[Fragment] = [[-value for value in piece] for piece in pieces]
+                blocks |= {(1, 1): real, (0, 1): pieces, (1, 0): negated}
             start = kernel.advance(tile, ((quad * width + column) * _QUAD).to(INT32))
             for (down, across), pieces in blocks.items():
                 for piece, values in enumerate(pieces):
