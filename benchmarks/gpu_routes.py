@@ -6,6 +6,7 @@ The GPU's cost models are fitted to this. Each result is compared with the first
 """
 
 import argparse
+import functools
 import multiprocessing
 import pickle
 from pathlib import Path
@@ -15,10 +16,10 @@ import numpy as np
 from tensoralg.cli.bench import workloads
 from tensoralg.cli.bench.model import as_view
 from tensoralg.engines.cuda import compiler
+from tensoralg.engines.cuda.devices import current_hardware
 from tensoralg.engines.cuda.generated import Generated
 from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import RouteError, Target
-from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.programs import assemble, make_program
 from tensoralg.planning.requests import Layout, Request
@@ -31,9 +32,9 @@ STEPS_OF_EACH = 4
 CANDIDATES_OF_EACH_KIND = 7
 
 
-def candidate_programs(case):
+def candidate_programs(hardware, case):
     """For each long step, (step, a program for each candidate), compiled into the disk cache."""
-    hardware, layouts = Hardware(), []
+    layouts = []
     for shape, view in zip(case.shapes, case.views or ["plain"] * len(case.shapes)):
         array = as_view(view, shape, lambda shape: np.empty(shape, case.dtype))
         layouts.append(Layout(array.shape, array.strides, array.dtype))
@@ -69,12 +70,12 @@ def candidate_programs(case):
         ]
         for each in (each for program in programs for each in program.instructions):
             if isinstance(each.route, Generated):
-                compiler.machine_code(each.route.call.spec, Hardware().architecture)
+                compiler.machine_code(each.route.call.spec, hardware.architecture)
         found.append((step, programs))
     return case.name, found
 
 
-def measure(step, programs):
+def measure(hardware, step, programs):
     """(instructions, the seconds of each, error) for each program."""
     import cupy
 
@@ -92,7 +93,7 @@ def measure(step, programs):
     addresses[-1:-1] = [0] * (programs[0].operand_count - len(step.inputs))
     for program in programs:
         try:
-            loaded = LoadedProgram(program, Target(0, Hardware().architecture, None))
+            loaded = LoadedProgram(program, Target(0, hardware.architecture, None))
         except RouteError as error:
             print("   refused:", error)
             continue
@@ -124,20 +125,22 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--workloads", type=Path)
     parser.add_argument("--name", nargs="*", default=[])
-    parser.add_argument("--save", type=Path, help="pickled measurements, for refitting")
+    parser.add_argument("--save", type=Path, help="pickled measurements, for gpu_fit.py")
     given = parser.parse_args()
     cases = (
         workloads.read_workloads(given.workloads, "cuda")
         if given.workloads
         else workloads.shipped("cuda")
     )
-    records = []
+    hardware, records = current_hardware(), []
     with multiprocessing.get_context("spawn").Pool() as pool:
-        planned = pool.imap_unordered(candidate_programs, workloads.select(cases, [], given.name))
+        planned = pool.imap_unordered(
+            functools.partial(candidate_programs, hardware), workloads.select(cases, [], given.name)
+        )
         for name, steps in list(planned):
             for number, (step, programs) in enumerate(steps):
                 print(f"{name} step {number}")
-                for instructions, times, error in measure(step, programs):
+                for instructions, times, error in measure(hardware, step, programs):
                     records.append((name, number, step, instructions, times, error))
                     parts = [
                         f"{x.route.describe()} {seconds * 1e6:.0f} ({x.route.seconds * 1e6:.0f})"
@@ -145,7 +148,7 @@ def main():
                     ]
                     print(f"  {sum(times) * 1e6:8.1f} us  error {error:.0e}  {' + '.join(parts)}")
             if given.save:
-                given.save.write_bytes(pickle.dumps(records))
+                given.save.write_bytes(pickle.dumps((hardware, records)))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Runs a problem on GPU arrays: allocate, then launch on the caller's stream, with no wait."""
 
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
 from typing import Any
 
 import cupy
@@ -23,6 +24,7 @@ class DeviceExecutor:
         self._address, self._device_of = library.address, library.device
         self._stream, self._current_device = library.stream, cupy.cuda.runtime.getDevice
         self._variants: BoundedCache[Variant] = BoundedCache(_VARIANTS_KEPT)
+        self._stopgaps: BoundedCache[Variant] = BoundedCache(_VARIANTS_KEPT)
 
     def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
         device, address_of, device_of = self._current_device(), self._address, self._device_of
@@ -34,9 +36,7 @@ class DeviceExecutor:
             addresses.append(address)
             bits |= address
         key = (device, *map(_alignment, addresses)) if bits % FULL_ALIGNMENT else device
-        variant = self._variants.get(key)
-        if variant is None:
-            variant = self._variants.store(key, self._variant(device, addresses))
+        variant = self._variants.get(key) or self._missing_variant(key, device, addresses)
         if out is None:
             out = variant.allocate()
             addresses.append(address_of(out))
@@ -49,12 +49,15 @@ class DeviceExecutor:
         launch(addresses, block, scalars, self._stream(device))
         return out
 
-    def _variant(self, device: int, addresses: Sequence[int]) -> Variant:
-        problem = with_alignments(self._program.problem, list(map(_alignment, addresses)))
-        is_planned = (
-            problem.step == self._program.problem.step and current_hardware() == self._hardware
-        )
-        return Variant(problem, self._library, device, self._program if is_planned else None)
+    def _missing_variant(self, key: Hashable, device: int, addresses: Sequence[int]) -> Variant:
+        stopgap = self._stopgaps.get(key)
+        if stopgap is not None and time.monotonic() < (stopgap.retry_at or 0):
+            return stopgap
+        planned = self._program.problem
+        problem = with_alignments(planned, list(map(_alignment, addresses)))
+        is_planned = problem.step == planned.step and current_hardware() == self._hardware
+        variant = Variant(problem, self._library, device, self._program if is_planned else None)
+        return (self._variants if variant.retry_at is None else self._stopgaps).store(key, variant)
 
     def _run_elsewhere(
         self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]

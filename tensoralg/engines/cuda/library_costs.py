@@ -7,7 +7,7 @@ from tensoralg.kernels.gpu.traffic import overlapped, touched_bytes
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning import dtypes
 from tensoralg.planning.matrices import MatrixProduct, matrix_products
-from tensoralg.planning.steps import Access, Step
+from tensoralg.planning.steps import Step
 
 _CALL_SECONDS = 5e-6
 _CACHED_BYTES = 2**24
@@ -47,27 +47,16 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
 
 def _alignment_share(product: MatrixProduct) -> float:
     """The fastest kernels need every column of a matrix to start on a 16-byte boundary."""
+    runs = (*product.loops, product.rows, product.columns, product.depth)
     lengths = 16
     for tensor in product.step.tensors:
         lengths |= tensor.alignment
-        for stride in tensor.strides:
-            lengths |= (
-                0
-                if stride == 1 or _is_inner(product, tensor, stride)
-                else stride * tensor.dtype.itemsize
-            )
+        for stride in {tensor.stride(run[-1]) for run in runs if run} - {1}:
+            lengths |= stride * tensor.dtype.itemsize
     stored, alignment = product.step.inputs[0].dtype, lengths & -lengths
     if dtypes.is_half(stored):
         return {16: 1, 2: 0.14}.get(alignment, 0.24)
     return 0.68 if stored == dtypes.FLOAT64 and alignment < 16 else 1
-
-
-def _is_inner(product: MatrixProduct, tensor: Access, stride: int) -> bool:
-    """Whether a stride belongs to a mode that is merged with a faster one."""
-    ends = [
-        run[-1] for run in (*product.loops, product.rows, product.columns, product.depth) if run
-    ]
-    return stride not in map(tensor.stride, ends)
 
 
 def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:

@@ -1,5 +1,6 @@
 """Plans and loads a problem for one device and one alignment of its arrays."""
 
+import time
 import warnings
 from collections.abc import Sequence
 from dataclasses import replace
@@ -17,36 +18,19 @@ from tensoralg.planning.programs import Program, make_program
 from tensoralg.planning.reports import format_bytes
 from tensoralg.planning.steps import FULL_ALIGNMENT
 
+_RETRY_SECONDS = 30  # after a fault, such as a library that is missing
+
 
 class Variant:
     def __init__(
         self, problem: Problem, library: DeviceLibrary, device: int, program: Program | None
     ) -> None:
-        self._library = library
-        hardware = hardware_of(device)
-        self._target = Target(device, hardware.architecture, None)
-        options = problem.request.options
-        failed: frozenset[str] = frozenset()
-        while True:
-            router = DeviceRouter(options, hardware, failed)
-            if options.tune:
-                program = make_program(
-                    problem, router, Tuner(problem, router, library, self._target).choose
-                )
-            elif program is None or failed:
-                program = make_program(problem, router)
-            if options.memory_limit is not None:
-                room = max(options.memory_limit - program.peak_bytes, 0)
-                self._target = replace(self._target, most_workspace=room)
-            try:
-                self._loaded = loaded = LoadedProgram(program, self._target)
-                break
-            except RouteError as error:
-                if error.family == options.engine or error.family in failed or len(failed) == 2:
-                    raise
-                if not error.expected:
-                    warnings.warn(f"{error}. Another route is used.", RuntimeWarning, stacklevel=2)
-                failed |= {error.family}
+        """`program` saves planning again, if it was made for this device and these alignments."""
+        self._library, self._hardware = library, hardware_of(device)
+        self._target = Target(device, self._hardware.architecture, None)
+        self.retry_at: float | None = None  # when to try again a route that had a fault
+        self._loaded = loaded = self._load(problem, program, frozenset())
+        program = loaded.program
         shape, axes = program.result_axes()
         self.allocate = library.allocator(shape, program.output.dtype, axes)
         self.nbytes = loaded.nbytes
@@ -55,6 +39,32 @@ class Variant:
         self.launch = replaying(
             loaded, loaded.commands[0].launch if is_one_launch else loaded.launch
         )
+
+    def _load(
+        self, problem: Problem, program: Program | None, failed: frozenset[str]
+    ) -> LoadedProgram:
+        options = problem.request.options
+        router = DeviceRouter(options, self._hardware, failed)
+        if options.tune:
+            tuner = Tuner(problem, router, self._library, self._target)
+            program = make_program(problem, router, tuner.choose)
+        program = program or make_program(problem, router)
+        if options.memory_limit is not None:
+            room = max(options.memory_limit - program.peak_bytes, 0)
+            self._target = replace(self._target, most_workspace=room)
+        try:
+            return LoadedProgram(program, self._target)
+        except RouteError as error:
+            if error.family == options.engine or error.family in failed:
+                raise
+            try:
+                loaded = self._load(problem, None, failed | {error.family})
+            except TypeError:  # no other route is left
+                raise error from None
+            if not error.expected:
+                warnings.warn(f"{error}. Another route is used.", RuntimeWarning, stacklevel=2)
+                self.retry_at = time.monotonic() + _RETRY_SECONDS
+            return loaded
 
     def lean_block(self) -> tuple[Launch, object, int]:
         """The retry for when `nbytes` cannot be allocated: a launch, its memory and its address."""

@@ -53,6 +53,17 @@ def fused_schedule(
     return spec, model.seconds(box, cycles)
 
 
+def fused_seconds(spec: FusedKernel, hardware: Hardware) -> float:
+    """The predicted time of a kernel that is already laid out."""
+    model, cycles = _Model(spec.step, hardware, spec.threads), 0.0
+    for phase, (members, _, kept) in zip(spec.phases, model.operations):
+        tiler = _Tiler(
+            model, spec.box, members, kept, phase.summed, phase is spec.phases[-1], spec.threads
+        )
+        cycles += tiler.cycles(dict(zip(phase.kept, phase.repeats)))
+    return model.seconds(spec.box, cycles)
+
+
 class _Model:
     def __init__(self, step: Step, hardware: Hardware, threads: int) -> None:
         self.step, self.hardware, self.threads = step, hardware, threads
@@ -146,7 +157,7 @@ class _Tiler:
     def best(self) -> tuple[Phase, float]:
         most = _REGISTER_BYTES // max(self.model.step.formula.dtype.itemsize, 4)
         repeats = dict.fromkeys(self.kept, 1)
-        best = (self._cycles(repeats), repeats)
+        best = (self.cycles(repeats), repeats)
         while True:
             rivals = [
                 {**repeats, mode: count}
@@ -155,7 +166,7 @@ class _Tiler:
                     mode, repeats[mode], most * repeats[mode] // prod(repeats.values())
                 )
             ]
-            priced = [(self._cycles(x), x) for x in rivals if self._stores_well(x)]
+            priced = [(self.cycles(x), x) for x in rivals if self._stores_well(x)]
             if not priced:
                 break
             cycles, repeats = min(priced, key=lambda pair: pair[0])
@@ -183,7 +194,7 @@ class _Tiler:
         spans = {mode: side // repeats.get(mode, 1) for mode, side in self.box.items()}
         return stream.run_bytes(spans) >= min(_STORE_RUN_BYTES, stream.run_bytes(self.box))
 
-    def _cycles(self, repeats: Box) -> float:
+    def cycles(self, repeats: Box) -> float:
         model = self.model
         held = prod(repeats.values())
         loads = sum(

@@ -1,0 +1,72 @@
+"""Fits the constants of the tiled and fused kernels' cost models, and prints them.
+
+    python benchmarks/gpu_routes.py --save routes.pickle     # on the GPU
+    python benchmarks/gpu_fit.py routes.pickle               # anywhere; needs SciPy
+
+The constants are the public floats of the three modules below. The fit favours the right order
+among one step's candidates, and stays near the present values where the timings say little.
+"""
+
+import pickle
+import sys
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import least_squares
+
+from tensoralg.kernels.gpu import fused_schedules, product_costs, traffic
+from tensoralg.kernels.gpu.fused import FusedKernel
+from tensoralg.kernels.gpu.product import ProductKernel
+
+LAUNCH_SECONDS = 2.5e-6
+SHORTEST_SECONDS = 9e-6  # briefer kernels time the host
+ORDER_WEIGHT, STAYING_WEIGHT = 1.5, 0.7
+CONSTANTS = [
+    (module, name)
+    for module in (traffic, product_costs, fused_schedules)
+    for name, value in vars(module).items()
+    if name[0].isupper() and isinstance(value, float)
+]
+
+
+def predicted(spec, hardware):
+    if isinstance(spec, FusedKernel):
+        return fused_schedules.fused_seconds(spec, hardware)
+    return product_costs.product_seconds(spec, traffic.streams_of(spec.step), hardware, spec.parts)
+
+
+def main():
+    hardware, records = pickle.loads(Path(sys.argv[1]).read_bytes())
+    timed = {
+        each.route.schedule: seconds
+        for *_, instructions, times, _ in records
+        for each, seconds in zip(instructions, times)
+        if isinstance(getattr(each.route, "schedule", None), FusedKernel | ProductKernel)
+        and seconds > SHORTEST_SECONDS
+    }
+    measured = np.log(list(timed.values()))
+    _, steps = np.unique([hash(spec.step.inputs) for spec in timed], return_inverse=True)
+    start = np.log([getattr(module, name) for module, name in CONSTANTS])
+
+    def errors(logarithms):
+        for (module, name), value in zip(CONSTANTS, np.exp(logarithms)):
+            setattr(module, name, float(value))
+        return np.log([predicted(spec, hardware) + LAUNCH_SECONDS for spec in timed]) - measured
+
+    def residuals(logarithms):
+        error = errors(logarithms)
+        within = error - (np.bincount(steps, error) / np.bincount(steps))[steps]
+        return np.concatenate([error, ORDER_WEIGHT * within, STAYING_WEIGHT * (logarithms - start)])
+
+    fitted = least_squares(
+        residuals, start, loss="soft_l1", f_scale=0.1, diff_step=1e-3, max_nfev=12
+    ).x
+    print(
+        f"{len(timed)} kernels; spread {errors(start).std():.1%} before, {errors(fitted).std():.1%} after"
+    )
+    for (module, name), value in zip(CONSTANTS, np.exp(fitted)):
+        print(f"{module.__name__}.{name} = {value:.3g}")
+
+
+if __name__ == "__main__":
+    main()
