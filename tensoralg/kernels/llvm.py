@@ -12,9 +12,9 @@ _Edge = tuple[str, list[str]]
 _ORDER = "seq_cst, align 8"
 
 
-def source(kernel: ir.Kernel, unit: VectorUnit) -> str:
+def source(kernel: ir.Kernel, unit: VectorUnit, triple: str) -> str:
     """A module with one function, whose first argument is the address of the parameters."""
-    printer = _Printer(unit)
+    printer = _Printer(unit, is_arm=triple.startswith(("aarch64", "arm64")))
     printer.statements(kernel.body)
     arguments = ", ".join(f"i64 %argument{position}" for position in range(MOST_ARGUMENTS))
     bits = 8 * unit.nbytes
@@ -30,9 +30,9 @@ def source(kernel: ir.Kernel, unit: VectorUnit) -> str:
 
 
 class _Printer(Instructions):
-    def __init__(self, unit: VectorUnit) -> None:
+    def __init__(self, unit: VectorUnit, is_arm: bool) -> None:
         super().__init__()
-        self._unit = unit
+        self._unit, self._is_arm = unit, is_arm
         self.names = {f"argument{n}": f"%argument{n}" for n in range(MOST_ARGUMENTS)}
         self._loops: list[tuple[str, list[Value], list[_Edge]]] = []
         self._masks: dict[tuple[str, int], str] = {}
@@ -171,6 +171,14 @@ class _Printer(Instructions):
         self.lines += _phis(variables, names, edges)
         self.names.update({x.arguments[0]: name for x, name in zip(variables, names)})
 
+    def _settle(self, variables: Sequence[Value]) -> None:
+        """Empty assembly that claims to change each register and any memory."""
+        constraint = "=w,0,~{memory}" if self._is_arm else "=v,0,~{memory}"
+        for variable in variables:
+            if variable.type.bits * variable.type.lanes == 8 * self._unit.nbytes:
+                call = f'call {type_text(variable.type)} asm sideeffect "", "{constraint}"'
+                self.names[variable.arguments[0]] = self.emit(f"{call}({self.typed(variable)})")
+
     def _intrinsic(self, intrinsic: ir.Intrinsic) -> None:
         given = [
             f"ptr {self.names[x.name]}" if isinstance(x, ir.Buffer) else self.typed(x)
@@ -182,12 +190,14 @@ class _Printer(Instructions):
                 address = self.emit(f"getelementptr i8, {given[0]}, {given[1]}")
                 hints = [("i32", str(hint)) for hint in (0, 4 - intrinsic.constants[0], 1)]
                 self.external("void", "llvm.prefetch.p0", [("ptr", address), *hints])
+            case "settle":
+                return self._settle(intrinsic.variables)
             case "leave_if":
                 (after, variables, exits), rest = self._loops[-1], self.fresh("stay")
                 exits.append(self._edge(variables))
                 self.lines.append(f"br {given[0]}, label %{after}, label %{rest}")
                 self.begin(rest)
-            case "pause" if self._unit.family == "neon":
+            case "pause" if self._is_arm:
                 self.external("void", "llvm.aarch64.isb", [("i32", "15")])
             case "pause":
                 self.external("void", "llvm.x86.sse2.pause", [])
@@ -212,6 +222,8 @@ def _targets(body: Sequence[ir.Statement]) -> Iterator[Value]:
     for statement in body:
         if isinstance(statement, ir.Assign):
             yield statement.target
+        elif isinstance(statement, ir.Intrinsic):
+            yield from statement.variables
         elif isinstance(statement, ir.Loop | ir.When):
             yield from _targets(statement.body)
 

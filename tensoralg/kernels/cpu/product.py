@@ -11,7 +11,7 @@ The table starts with `HEADER` words, which say where these lists are:
     batches   offsets in left, right and output, and the number of valid lanes
     rows      for each tile, its offsets in left and then those in output
     columns   for each tile, its offsets in right, those in output, and the valid lanes
-    depths    offsets in left and right, and those to prefetch from each
+    depths    offsets in left and right, one to prefetch from right, and two from left
 """
 
 import itertools
@@ -27,8 +27,13 @@ from tensoralg.kernels.values import Value, as_value, call, constant, pack, shuf
 from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
-HEADER = 12
+HEADER, DEPTH_WORDS = 12, 5
 _DEPTH_WORTH_A_PREFETCH = 24  # a shorter tile ends before its output could arrive
+
+
+def left_lines(rows: int, dtype: np.dtype) -> int:
+    """How many lines of the next tile's `left` are prefetched at each depth."""
+    return 1 + (rows * dtype.itemsize > LINE_BYTES - 8)
 
 
 @dataclass(frozen=True)
@@ -63,7 +68,7 @@ class ProductKernel:
                 tile = _Tile(
                     self, kernel, *[kernel.advance(table, x) for x in (rows, columns)], batch_lanes
                 )
-                with kernel.when(depths_end - depths >= 4 * _DEPTH_WORTH_A_PREFETCH):
+                with kernel.when(depths_end - depths >= DEPTH_WORDS * _DEPTH_WORTH_A_PREFETCH):
                     tile.prefetch(tensors[2])
                 totals = tile.multiply(tensors[0], tensors[1], table, depths, depths_end)
                 tile.write(tensors[2], totals)
@@ -100,10 +105,11 @@ class _Tile:
         rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
         masks = [mask if spec.masks_loads else None for mask in self._masks]
         totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
-        with kernel.loop(stop, start, 4, hint="depth") as depth:
+        with kernel.loop(stop, start, DEPTH_WORDS, hint="depth") as depth:
             entry = kernel.advance(table, depth)
-            kernel.prefetch(lefts[0], kernel.load(entry, 2), level=2)
-            ahead = kernel.load(entry, 3)
+            for line in range(left_lines(spec.rows, spec.formula.dtype)):
+                kernel.prefetch(lefts[0], kernel.load(entry, 3 + line), level=2)
+            ahead = kernel.load(entry, 2)
             for base in rights:
                 for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
                     kernel.prefetch(base, ahead + line)
@@ -123,6 +129,7 @@ class _Tile:
                 )
                 for total, vector in zip(row, vectors):
                     self._arithmetic.accumulate(total, [factor, vector])
+                kernel.settle([part for total in row for part in total])
         if spec.is_interleaved:
             totals = [list(map(self._joined, *pair)) for pair in zip(totals[::2], totals[1::2])]
         return [total for row in totals for total in row]

@@ -98,6 +98,10 @@ class HostBuilder(Builder):
         """Ask for a line in the cache of this level. Any address is allowed."""
         self.intrinsic("prefetch", base, word(byte_offset), constants=[level])
 
+    def settle(self, variables: Sequence[Value]) -> None:
+        """Have these computed before any later load. LLVM otherwise loads early, and spills."""
+        self.intrinsic("settle", variables=variables)
+
     def leave_if(self, condition: Value) -> None:
         """Leave the innermost loop."""
         self.intrinsic("leave_if", condition)

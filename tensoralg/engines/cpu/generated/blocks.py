@@ -157,6 +157,11 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     strip = cell * size(depth, block)
     wide = min(wide, max(panel // strip, 4 if is_square else 4 * width), 2 * demands.most_rows)
     tall = min(tall, max(T("TALL", 4) * panel // strip, 12), demands.most_rows)
+    is_packed_once = block.count(depth) == 1 and wide == size(columns, extents)
+    if is_packed_once and not set(depth).intersection(left.run(extents)[:1]):
+        tall = min(
+            tall, max(panel // 2 // strip, _TILE_ROWS)
+        )  # so that packed rows stay in the cache
     if not output.follows(lanes.run, extents) or not output.is_bare(demands.dtype):
         while tall * wide > max(panel // 2 // cell, 256):
             tall, wide = (ceil_div(tall, 2), wide) if tall > wide else (tall, ceil_div(wide, 2))

@@ -28,7 +28,7 @@ def T(n: str, d: int) -> int:
 
 
 _MOST_SCATTERED_LANES = 16
-_DEPTHS_AHEAD = 8
+_DEPTHS_AHEAD = 6
 _BYTES_AHEAD = T("AHEAD", 2048)  # of a stream, which is what arrives while one line is on its way
 
 
@@ -198,20 +198,19 @@ class ProductCall:
         row_tiles, column_tiles = len(row_list) // height, len(column_list) // width
         streams_right = not right.is_temporary and right.size(block) > left.size(block)
 
-        depths = np.empty((size(depth, extents), 4), np.int64)
+        depths = np.empty((size(depth, extents), product.DEPTH_WORDS), np.int64)
         depths[:, :2] = steps = offsets(depth, extents, [left, right])
-        turns = np.arange(len(depths))
-        # Each depth asks for one line of the next tile's rows, and for what `right` needs next.
         nearby = _BYTES_AHEAD // (len(steps) * len(row_list) * left.dtype.itemsize) + 1
         later = batch_list[min(nearby, len(batch_list) - 1)]
-        starts = row_list[height : 2 * height, 0] if row_tiles > 1 else row_list[:, 0] + later[0]
-        depths[:, 2] = steps[:, 0] + starts[turns % height]
         if streams_right and column_tiles > 1:
-            depths[:, 3] = steps[:, 1] + column_list[width, 0]
+            depths[:, 2] = steps[:, 1] + column_list[width, 0]
         elif not right.is_temporary and later[1] and row_tiles <= 4:
-            depths[:, 3] = steps[:, 1] + later[1]
+            depths[:, 2] = steps[:, 1] + later[1]
         else:
-            depths[:, 3] = steps[(turns + _DEPTHS_AHEAD) % len(steps), 1]
+            depths[:, 2] = np.roll(steps[:, 1], -_DEPTHS_AHEAD)
+        starts = row_list[height : 2 * height, 0] if row_tiles > 1 else row_list[:, 0] + later[0]
+        slots = product.left_lines(height, left.dtype)
+        depths[:, 3:] = np.resize(_lines(starts, steps[:, 0], left.dtype), (len(steps), slots))
 
         lists = [
             batch_list,
@@ -239,6 +238,14 @@ class ProductCall:
         table = np.zeros((size(others, extents), 1, len(views) + 1), np.int64)
         table[:, 0, :-1] = offsets(others, extents, views)
         return (table + along).reshape(-1, len(views) + 1)
+
+
+def _lines(rows: np.ndarray, steps: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """About one offset for each cache line of a tile's rows."""
+    per_line = LINE_BYTES // dtype.itemsize
+    if len(steps) > 1 and steps[1] == dtype.itemsize:
+        return steps[::per_line, None] + rows
+    return steps[:, None] + rows[::-per_line]
 
 
 def grouped(

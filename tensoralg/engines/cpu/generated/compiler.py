@@ -48,7 +48,7 @@ def module_of(spec: KernelSpec, unit: VectorUnit, machine: Any) -> Any:
     llvm, _ = _llvm()
     # Threads may compile at once, and a context of its own frees the module's types with it.
     module = llvm.parse_assembly(
-        source(replace(spec.build(), name=_ENTRY), unit), llvm.create_context()
+        source(replace(spec.build(), name=_ENTRY), unit, machine.triple), llvm.create_context()
     )
     module.triple = machine.triple
     module.verify()
@@ -61,6 +61,7 @@ def _llvm() -> tuple[Any, Any]:
 
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
+    llvm.initialize_native_asmparser()
     llvm.check_jit_execution()
     return llvm, llvm.Target.from_triple(llvm.get_process_triple())
 
