@@ -53,7 +53,11 @@ class Variant:
             room = max(options.memory_limit - program.peak_bytes, 0)
             self._target = replace(self._target, most_workspace=room)
         try:
-            return LoadedProgram(program, self._target)
+            loaded = LoadedProgram(program, self._target)
+            most = self._target.most_workspace
+            if options.engine == "auto" and most is not None and loaded.workspace_bytes > most:
+                raise RouteError("cutensor", "its least workspace is over the limit", expected=True)
+            return loaded
         except RouteError as error:
             if error.family == options.engine or error.family in failed:
                 raise
