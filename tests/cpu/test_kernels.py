@@ -142,6 +142,13 @@ def test_a_converted_factor_may_be_broadcast_along_the_lanes():
     np.testing.assert_array_equal(result, np.tensordot(a, b, ([1], [1])))
 
 
+@pytest.mark.parametrize("step", [2, 3, 4, 5])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_stepped_rows(step, dtype):
+    matrix, vector = operands_of("ij,j", {"i": 9, "j": 70 * step + 1}, dtype)
+    check_into_guarded_view("ij,j->i", [matrix[:, ::step], vector[::step]], 0, engine="generated")
+
+
 def test_max_plus():
     a, b = np.random.default_rng(0).normal(size=(2, 53, 53))
     result = ta.contract("ik,kj->ij", a, b, semiring="max-plus", engine="generated")

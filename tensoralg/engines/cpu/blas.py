@@ -18,7 +18,7 @@ from tensoralg.planning.steps import Step
 
 # Vector multiply-adds a second on one core, in products of size 1,312 (OpenBLAS 0.3.31, Zen 5).
 _VECTORS_PER_SECOND = 6.6e9
-_PRODUCT_SECONDS = 4e-8  # for each matrix of a stack
+_PRODUCT_SECONDS = 2e-8  # for each matrix of a stack
 _THREADED_MULTIPLY_ADDS = 10**6  # OpenBLAS uses one thread for fewer
 # Apple's BLAS runs on a matrix unit that generated kernels cannot reach.
 _HAS_MATRIX_UNIT = sys.platform == "darwin"

@@ -6,8 +6,8 @@ from typing import Protocol
 from tensoralg.engines.cpu.recipes import Array, Recipe
 from tensoralg.planning.routing import Route
 
-# Round figures for one Zen 5 core, from ``benchmarks/cpu_numpy_routes.py``.
-BYTES_PER_SECOND = 4e10  # read and written by NumPy, in order
+# Round figures for one Zen 5 core, from ``benchmarks/cpu_routes.py``.
+BYTES_PER_SECOND = 7e10  # read and written by NumPy, in order and within the caches
 CALL_SECONDS = 5e-7  # for a call of NumPy on tiny arrays
 
 

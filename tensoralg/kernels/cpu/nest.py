@@ -3,8 +3,8 @@
 The table starts with `HEADER` words: the run's length, and where these lists start and end.
     rows      a byte offset for each input, and one for the output
     depths    a byte offset for each input
-Then comes a word for each tensor, which for a scattered one says where its offsets along the run
-are. They are padded to whole vectors by repeating the last.
+Then comes a word for each tensor. For a scattered one it says where its offsets along the run
+are, padded by repeating the last. For the others it says how many bytes ahead to prefetch.
 """
 
 import functools
@@ -12,15 +12,15 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensoralg.kernels import numbers
-from tensoralg.kernels.cpu.vectors import HostBuilder, first_lanes
+from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import Value, as_value, pack, shuffle
 from tensoralg.planning.steps import Access, Formula
 
 HEADER = 5
-# How a tensor lies along the run.
-CONTIGUOUS, CONSTANT, SCATTERED = "contiguous", "constant", "scattered"
+# How a tensor lies along the run. An input may also have any stride up to `LONGEST_STEP`.
+SCATTERED, CONSTANT, CONTIGUOUS, LONGEST_STEP = -1, 0, 1, 4
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class NestKernel:
 
     formula: Formula
     tensors: tuple[Access, ...]  # without modes
-    walks: tuple[str, ...]
+    walks: tuple[int, ...]
     has_depth: bool
     lanes: int
     unroll: int
@@ -45,7 +45,7 @@ class _Nest:
         self._arithmetic = kernel.arithmetic(spec.formula)
         self._table, header = kernel.table(HEADER + len(spec.tensors))
         self._length, *self._rows = header[:3]
-        self._depths, self._scatters = header[3:HEADER], header[HEADER:]
+        self._depths, self._hints = header[3:HEADER], header[HEADER:]
         self._continues = kernel.continues_sums()
 
     def build(self) -> Kernel:
@@ -124,6 +124,12 @@ class _Nest:
             lanes = [x.read(0) for x in self._scattered(position, base, place)]
             return tuple(map(pack, zip(*lanes)))
         elements = self._kernel.elements(base, 0, dtype)
+        self._prefetch(position, base, place)
+        if walk > CONTIGUOUS:
+            lanes = walk * self._spec.lanes
+            mask = self._kernel.let(first_lanes((self._length - place - 1) * walk + 1, lanes))
+            spread = numbers.hold(self._kernel, elements.read(place * walk, lanes, mask))
+            return tuple(shuffle(part, part, range(0, lanes, walk)) for part in spread)
         return (
             elements.read(0) if walk == CONSTANT else elements.read(place, self._spec.lanes, mask)
         )
@@ -140,6 +146,7 @@ class _Nest:
         old = None if output.scale is None else self._read(-1, base, place, mask)
         result = numbers.hold(kernel, arithmetic.finish(output, total, old))
         if walk != SCATTERED:
+            self._prefetch(-1, base, place)
             kernel.elements(base, 0, output.dtype).write(
                 place if walk == CONTIGUOUS else 0, result, mask
             )
@@ -148,9 +155,16 @@ class _Nest:
         for lane, elements in reversed(list(enumerate(self._scattered(-1, base, place)))):
             elements.write(0, tuple(part.lane(lane) for part in result))
 
+    def _prefetch(self, position: int, base: Buffer, place: Value) -> None:
+        if self._spec.walks[position] >= CONTIGUOUS:
+            itemsize = self._spec.tensors[position].dtype.itemsize * self._spec.walks[position]
+            ahead = self._kernel.advance(base, self._hints[position])
+            for line in range(0, self._spec.lanes * itemsize, LINE_BYTES):
+                self._kernel.prefetch(ahead, place * itemsize + line)
+
     def _scattered(self, position: int, base: Buffer, place: Value) -> list[numbers.Elements]:
         kernel, dtype = self._kernel, self._spec.tensors[position].dtype
-        offsets = kernel.advance(self._table, self._scatters[position] + place)
+        offsets = kernel.advance(self._table, self._hints[position] + place)
         return [kernel.elements(base, x, dtype) for x in kernel.words(offsets, self._spec.lanes)]
 
     def _moved(self, tensors: Sequence[Buffer], entry: Value) -> list[Buffer]:

@@ -18,7 +18,7 @@ def T(name: str, default: int) -> int:
     return int(os.environ.get(name, default))
 
 
-# What a product keeps in the second cache. ``benchmarks/cpu_kernels.py`` tries others.
+# What a product keeps in the second cache. ``benchmarks/cpu_routes.py`` tries others.
 PANEL_BYTES = T("PANEL", 2**19)
 _TILE_ROWS = 12  # most tiles divide it
 
@@ -49,7 +49,7 @@ class Demands:
     @property
     def depth(self) -> int:
         """That of a large product's block."""
-        return max(self.panel_bytes // T("DEPTH", 256) // min(self.itemsize, 8), 8)
+        return max(self.panel_bytes // T("DEPTH", 400) // min(self.itemsize, 8), 8)
 
     @property
     def most_rows(self) -> int:
@@ -152,10 +152,16 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
 
     cell = demands.itemsize * size(batch, block)
     tall, wide = size(rows, extents), size(columns, extents)
-    deep = min(max(demands.depth, panel // 4 // cell // max(tall, wide)), 4 * demands.depth)
-    block.grow(depth, deep)
+    # Each block of the depth reads and writes the output, which costs more in short pieces.
+    least = demands.depth * (2 if size(output.run(extents, lanes.run), extents) < 4 * width else 1)
+    deep = min(max(least, panel // 4 // cell // max(tall, wide)), 6 * demands.depth)
+    block.grow(depth, min(deep, demands.depth // 2) if is_square and wide > 32 else deep)
     strip = cell * size(depth, block)
-    wide = min(wide, max(panel // strip, 4 if is_square else 4 * width), 2 * demands.most_rows)
+    wide = min(
+        wide,
+        max(panel * T("BB", 10) // 16 // strip, 4 if is_square else 4 * width),
+        2 * demands.most_rows,
+    )
     tall = min(tall, max(T("TALL", 4) * panel // strip, 12), demands.most_rows)
     is_packed_once = block.count(depth) == 1 and wide == size(columns, extents)
     if is_packed_once and not set(depth).intersection(left.run(extents)[:1]):

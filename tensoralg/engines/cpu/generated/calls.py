@@ -18,6 +18,7 @@ from tensoralg.engines.cpu.generated.views import (
 )
 from tensoralg.kernels.cpu import nest, product, records, transpose
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
+from tensoralg.kernels.indexing import ceil_div
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning import dtypes, operators
 from tensoralg.planning.steps import Access, Formula, Modes
@@ -59,7 +60,7 @@ class NestCall:
         is_long = formula.reduce == "logaddexp" or not operators.EXACT.issuperset(
             filter(None, names)
         )
-        if nest.SCATTERED in walks:
+        if nest.SCATTERED in walks or max(walks) > nest.CONTIGUOUS:
             lanes, unroll = min(lanes, _MOST_SCATTERED_LANES), 0
         elif is_long:
             unroll = 0 if unit.has_masks else 1
@@ -78,27 +79,40 @@ class NestCall:
             )
             if m not in run
         ]
-        lists = [
-            offsets([m for m in modes if m in output.strides], extents, views),
-            offsets([m for m in modes if m not in output.strides], extents, inputs),
-        ]
+        rows = [mode for mode in modes if mode in output.strides]
+        depth = [mode for mode in modes if mode not in output.strides]
+        lists = [offsets(rows, extents, views), offsets(depth, extents, inputs)]
+        length, hints = size(run, extents), []
         for view, walk in zip(views, self._walks(block)):
-            is_scattered = walk == nest.SCATTERED
-            lists.append(
-                padded(offsets(run, extents, [view]), _MOST_SCATTERED_LANES)
-                if is_scattered
-                else lists[0][:0]
-            )
+            if walk == nest.SCATTERED:
+                hints.append(_places(nest.HEADER + len(views), lists)[-1])
+                lists.append(padded(offsets(run, extents, [view]), _MOST_SCATTERED_LANES))
+            elif output.moves_along(run):
+                hints.append(_next_rows(view, length, rows, size(depth, extents)))
+            else:
+                hints.append(_next_rows(view, length, [*depth, *rows], 1))
         at = _places(nest.HEADER + len(views), lists)
-        return _joined([size(run, extents), at[0], at[1], at[1], at[2], *at[2:-1]], lists)
+        return _joined([length, at[0], at[1], at[1], at[2], *hints], lists)
 
-    def _walks(self, block: Extents) -> tuple[str, ...]:
-        return tuple([walk_of(view, self.run, block) for view in self.views])
+    def _walks(self, block: Extents) -> tuple[int, ...]:
+        return tuple([walk_of(x, self.run, block, x is not self.views[-1]) for x in self.views])
 
 
-def walk_of(view: View, run: Modes, block: Extents) -> str:
+def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> int:
+    """How far ahead to prefetch: along a long row, or some rows on."""
+    nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
+    stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
+    if view.is_temporary or not T("NP", 1):
+        return 0
+    return stride * ceil_div(ahead, nbytes) if stride and nbytes < 4 * ahead else ahead
+
+
+def walk_of(view: View, run: Modes, block: Extents, may_step: bool = False) -> int:
     if view.follows(run, block):
         return nest.CONTIGUOUS
+    step = view.strides.get(run[0], 0)
+    if may_step and 1 < step <= nest.LONGEST_STEP and view.follows(run, block, step):
+        return step
     return nest.SCATTERED if view.moves_along(run) else nest.CONSTANT
 
 

@@ -1,6 +1,6 @@
 """Predicted cycles of the kernels.
 
-The figures come from ``benchmarks/cpu_kernels.py`` on one Zen 5 core at 4.1 GHz. Other processors
+The figures come from ``benchmarks/cpu_routes.py`` on one Zen 5 core at 4.1 GHz. Other processors
 differ by a factor that is much the same for all routes, apart from the width of their vectors.
 """
 
@@ -61,13 +61,14 @@ def best_tile(
     ] or [(1, 2)]
     choices = []
     for height, width in tiles[:_COMMON_TILES] if is_brief else tiles:
-        loads = (height * parts + width * vector_registers) / 2 + height / 12
+        # Vectors mostly come from the second cache, or straddle two lines.
+        loads = height * parts / 2 + width * vector_registers * (0.75 if is_square else 1.5)
         each = max(
             height * width * term / (1 + is_interleaved) + loads / 8,
             loads + 1,
             4 * vector_registers,
         )
-        cycles = depth * each + 20 + height + 1.5 * height * width * parts
+        cycles = depth * each + 15 + height + height * width * parts
         choices.append((ceil_div(rows, height) * ceil_div(vectors, width) * cycles, height, width))
     return min(choices)
 
@@ -102,5 +103,5 @@ def records_shape(
 
 def memory_cycles(nbytes: float, chunk_bytes: int, total_bytes: int) -> float:
     """To move bytes in contiguous chunks, for a step that touches `total_bytes` in all."""
-    per_cycle = 48 if total_bytes < 2**20 else 20 if total_bytes < 2**24 else 9
-    return nbytes * (1 + 128 / chunk_bytes) / per_cycle
+    per_cycle = 48 if total_bytes < 2**20 else 26 if total_bytes < 2**25 else 10
+    return nbytes * (1 + 192 / chunk_bytes) / per_cycle

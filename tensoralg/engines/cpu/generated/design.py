@@ -11,7 +11,7 @@ from tensoralg.engines.cpu.generated.calls import ProductCall, grouped
 from tensoralg.engines.cpu.generated.drafts import Draft
 from tensoralg.engines.cpu.generated.views import View, modes_of, size
 from tensoralg.kernels.cpu.runtime import FRAME_BYTES, MOST_BUFFERS, SEAT_HEADER_BYTES
-from tensoralg.kernels.cpu.vectors import VectorUnit
+from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
@@ -82,17 +82,29 @@ class Design:
             else:
                 computing += cycles * self._passes(self.dependencies[number])
         moving, total = 0.0, step.nbytes
+        in_products = {
+            x.buffer
+            for call in self.draft.calls
+            if isinstance(call, ProductCall)
+            for x in call.views
+        }
         for number, tensor in enumerate(step.tensors):
-            view = View.of(tensor, number)
+            view, is_output = View.of(tensor, number), number == len(step.inputs)
             chunk = size(view.run(block), block) * tensor.dtype.itemsize
-            moving += costs.memory_cycles(
-                tensor.nbytes * (1.3 if tensor is step.output else 1), chunk, total
-            )
+            if chunk == tensor.dtype.itemsize:  # every element brings its gap along
+                chunk = max(
+                    chunk, LINE_BYTES * 2 // max(1, abs(next(iter(view.strides.values()), 1)) // 2)
+                )
+            cycles = costs.memory_cycles(tensor.nbytes * (1.3 if is_output else 1), chunk, total)
             again = self._passes(frozenset(tensor.modes)) * view.nbytes(block) - tensor.nbytes
-            moving += costs.memory_cycles(
-                max(again, 0), chunk, view.nbytes(block if tensor is step.output else extents)
+            cycles += costs.memory_cycles(
+                max(again, 0), chunk, view.nbytes(block if is_output else extents)
             )
-        return max(computing, moving) + 0.5 * min(computing, moving)
+            if in_products and number not in in_products:
+                computing += cycles / 2  # the arithmetic waits while this tensor is copied
+                cycles /= 2
+            moving += cycles
+        return max(computing, moving) + 0.3 * min(computing, moving)
 
     def _passes(self, modes: frozenset[int]) -> float:
         """How often something that depends on these modes changes, in whole blocks."""

@@ -29,7 +29,7 @@ from tensoralg.planning.steps import Formula, Modes
 _LONG_RUN = 512  # elements; a longer run gains nothing more
 # A factor is packed, although contiguous, if each of its elements is used this often.
 _USES_WORTH_PACKING = 64
-_CACHED_BYTES = 2**15
+_CACHED_BYTES, _FAR_BYTES = 2**15, 2**21
 _MOST_PIECES = 4  # vectors in a record
 
 
@@ -90,7 +90,7 @@ class Draft:
         across, down = source.run(block), target.run(block)
         shared = tuple([m for n, m in enumerate(down) if down[: n + 1] == across[: n + 1]])
         choices: list[tuple[float, Call]] = []
-        for run in dict.fromkeys((shared, self._fastest(target), self._fastest(source))):
+        for run in dict.fromkeys((shared, self._fastest(target), self._fastest(source), down[:1])):
             if run or not choices:
                 choices.append(
                     (
@@ -128,7 +128,9 @@ class Draft:
                 / across
                 / down,
             )
-        return elements * each
+        # A kernel that reads a tensor in place waits for memory while it computes. A copy just waits.
+        is_far = not view.is_temporary and view.nbytes(block) > _FAR_BYTES
+        return elements * (each + is_far * view.dtype.itemsize / 24)
 
     def _staged(self, view: View, run: Modes, next_modes: Sequence[int] = ()) -> View:
         inner = [mode for mode in next_modes if mode in view.strides]
@@ -184,7 +186,7 @@ class Draft:
             self.copy(target, output, formula)
 
     def _is_worth_staging(self, view: View, run: Modes, uses: int) -> bool:
-        if walk_of(view, run, self.block) != SCATTERED:
+        if walk_of(view, run, self.block, may_step=True) != SCATTERED:
             return (
                 costs.unary_cycles(view.unary) > 1
                 and uses > 2 * view.size(self.block)
@@ -216,7 +218,10 @@ class Draft:
         loads = 0.75 * len(views) * (1 + (self.formula.dtype.kind == "c"))
         cycles = points / length * costs.ROW_CYCLES + vectors * max(work, loads)
         for view in views:
-            if walk_of(view, run, self.block) == SCATTERED:
+            walk = walk_of(view, run, self.block, may_step=view is not views[-1])
+            if walk > 1:
+                cycles += vectors * (1 + walk)
+            elif walk == SCATTERED:
                 share = view.size(self.block) / points if view is views[-1] else 1
                 alone = costs.SCATTERED_CYCLES * vectors * lanes * share
                 cycles += min(alone, self._staging_cycles(view, run)) if may_stage else alone
@@ -286,6 +291,10 @@ class Draft:
         for view in (left, right) if is_free else (left, right, output):
             if walk_of(view, run, block) == SCATTERED:
                 cycles += self._staging_cycles(view, run)
+        if not left.moves_along(run) and self._is_sparse(left, right, output):
+            cycles += self._staging_cycles(
+                left, tuple([m for m in left.strides if m not in output.strides])
+            )
         return Lanes(cycles, run, swaps)
 
     def product(
@@ -300,12 +309,14 @@ class Draft:
         if left.moves_along(run):
             if self._needs_packing(left, run, column_count, dtype, True):
                 left = self._staged(left, run, depth)
-        elif not left.is_bare(dtype) or self._thrashes(
-            left, depth, column_count * size(run, block)
+        elif (
+            (is_sparse := self._is_sparse(left, right, output))
+            or not left.is_bare(dtype)
+            or self._thrashes(left, depth, column_count * size(run, block))
         ):
             # The copy must not gain a stride along the run, where the original's is zero.
             left = replace(left, strides={m: x for m, x in left.strides.items() if m not in run})
-            left = self._staged(left, self._fastest(left), depth)
+            left = self._staged(left, tuple(depth) if is_sparse else self._fastest(left), depth)
         # A factor that is read just once may be converted on the way.
         converts = row_count <= height and dtype.kind != "c"
         if self._needs_packing(
@@ -336,6 +347,13 @@ class Draft:
         return not view.is_temporary and uses >= (
             _USES_WORTH_PACKING if self.unit.nbytes > 16 and not is_square else 16
         )
+
+    def _is_sparse(self, left: View, right: View, output: View) -> bool:
+        """Whether the left factor's lines run along the batch, so that a tile uses little of each."""
+        own = [m for m in left.strides if m not in right.strides or m not in output.strides]
+        strides = [abs(left.strides[m]) for m in own if self.block[m] > 1 and left.strides[m]]
+        is_far_apart = min(strides, default=0) * left.dtype.itemsize >= LINE_BYTES
+        return is_far_apart and size(own, self.block) * LINE_BYTES > _CACHED_BYTES / 4
 
     def _thrashes(self, view: View, depth: Sequence[int], uses: int) -> bool:
         """Whether each step in depth takes a line from far away, and that happens often."""

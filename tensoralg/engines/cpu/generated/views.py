@@ -53,9 +53,9 @@ class View:
                 length *= extents[mode]
         return tuple(modes)
 
-    def follows(self, run: Modes, extents: Extents) -> bool:
-        """Whether the elements along a run lie side by side."""
-        length = 1
+    def follows(self, run: Modes, extents: Extents, step: int = 1) -> bool:
+        """Whether the elements along a run lie side by side, or evenly `step` apart."""
+        length = step
         for mode in run:
             if self.strides.get(mode) != length:
                 return False
