@@ -2,7 +2,7 @@ import pytest
 
 import tensoralg as ta
 from tensoralg.engines.cpu import processor
-from tensoralg.engines.cpu.generated import blocks, design
+from tensoralg.engines.cpu.generated import blocks, design, designer
 
 
 @pytest.fixture(autouse=True)
@@ -27,5 +27,6 @@ def tiny_blocks(patched):
 
 def shrink(set_attribute):
     set_attribute(blocks, "PANEL_BYTES", 2**13)
-    set_attribute(design, "_TASK_CYCLES", 100)
-    set_attribute(design, "_BRIEF_CYCLES", 0)
+    set_attribute(design, "TASK_CYCLES", 100)
+    set_attribute(designer, "TASK_CYCLES", 100)
+    set_attribute(designer, "_BRIEF_CYCLES", 0)

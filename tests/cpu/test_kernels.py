@@ -11,7 +11,7 @@ import pytest
 import tensoralg as ta
 from cpu.support import check_into_guarded_view, expected, operands_of
 from tensoralg.engines.cpu import processor
-from tensoralg.engines.cpu.generated import compiler, design, route
+from tensoralg.engines.cpu.generated import compiler, designer, route
 from tensoralg.kernels.cpu import runtime
 from tensoralg.kernels.cpu.product import ProductKernel
 from tensoralg.kernels.cpu.vectors import UNITS
@@ -34,7 +34,7 @@ CASES = [
     case("cij,cjk->cik", "", c=333, i=3, j=3, k=3),
     case("ij,j->i", "nest", i=77, j=131),
     case("aij,j->ai", "records", a=3, i=277, j=9),
-    case("ij,ij->i", "records", i=477, j=3),
+    case("ij,ij->i", "records", i=477, j=5),
     case("ab->ba", "transpose", a=131, b=68),
     case("abc->cba", "transpose", a=70, b=5, c=3),
     case("abcd->bacd", "nest", a=10, b=5, c=7, d=6),
@@ -77,7 +77,7 @@ def test_every_design_of_a_chain(subscripts, extents, word, patched):
     taken = []
 
     def choose(step, machine):
-        designs = list(design._Designer(step, machine).designs())
+        designs = list(designer._Designer(step, machine).designs())
         if len(step.inputs) > 2 and designs:
             taken.append(designs[number % len(designs)])
             taken[-1].__dict__["cycles"] = 0

@@ -1,5 +1,5 @@
 """Steps as compiled kernels that are called on one cache-sized block after another.
 
-``design`` picks the blocks and ``drafts`` the kernel calls for one block. ``jobs`` writes them
-as tables for the runtime, and ``scripts`` runs them. Only ``compiler`` loads LLVM.
+``designer`` picks the blocks and ``drafts`` the kernel calls for one block. ``jobs`` writes
+them as tables for the runtime, and ``scripts`` runs them. Only ``compiler`` loads LLVM.
 """

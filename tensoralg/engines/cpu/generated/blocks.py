@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tensoralg.engines.cpu.generated.calls import grouped
-from tensoralg.engines.cpu.generated.drafts import Lanes
+from tensoralg.engines.cpu.generated.products import Lanes
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.indexing import ceil_div, round_up

@@ -94,7 +94,7 @@ def records_shape(
     lanes = min(16, unit.lanes(dtype))
     width = min(lanes, 1 << (length - 1).bit_length())
     pieces = ceil_div(length, width)
-    return (1.5 + pieces * inputs + 1.5 * width / lanes) * (1 + (dtype.kind == "c")), (
+    return (0.75 + 0.6 * pieces * inputs + width / lanes) * (1 + (dtype.kind == "c")), (
         lanes,
         width,
         pieces,

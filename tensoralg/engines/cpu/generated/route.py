@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tensoralg.engines.cpu import processor
 from tensoralg.engines.cpu.generated import blocks
 from tensoralg.engines.cpu.generated.costs import CYCLES_PER_SECOND
-from tensoralg.engines.cpu.generated.design import Design, Machine, design
+from tensoralg.engines.cpu.generated.design import Design
+from tensoralg.engines.cpu.generated.designer import Machine, design
 from tensoralg.engines.cpu.routes import CALL_SECONDS
 from tensoralg.kernels.cpu.vectors import MOST_TENSORS, UNITS
 from tensoralg.planning import dtypes
