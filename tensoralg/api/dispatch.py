@@ -84,6 +84,10 @@ def fixed_recipe(request: Request) -> Recipe:
 def _handler(operands: Sequence[Any], out: Any) -> Handler:
     values = list({type(value): value for value in (*operands, out)}.values())
     if any(map(has_own_dispatch, values)):
+        from tensoralg.api.tensor import wrapper
+
+        if any(isinstance(value, wrapper.Tensor) for value in values):
+            return wrapper.dispatch_unwrapped
         return lambda *arguments: NotImplemented
     module = foreign_module(values)
     if module is not None:

@@ -97,6 +97,10 @@ def require_gpu_packages() -> None:
                 f"GPU arrays need {name}. Install it with: pip install 'tensoralg[cuda13]' "
                 "(or 'tensoralg[cuda12]' for a CUDA 12 driver)"
             ) from error
+    try:
+        sys.modules["cupy"].cuda.runtime.getDevice()
+    except RuntimeError as error:
+        raise RuntimeError(f"no GPU can be used ({error}); see `tensoralg info`") from error
 
 
 def _is_instance(value: Any, module: str, name: str) -> bool:

@@ -153,3 +153,10 @@ def test_conversions():
     assert repr(x) == "Tensor(array([[1, 2],\n              [3, 4]]))"
     assert (str(x), f"{x[0, 0, ...]:.1f}", 3 in x) == (str(x.array), "1.0", True)
     assert type(np.sum(x)) is np.int64
+
+
+def test_tensoralgs_own_functions_keep_their_options_and_plans_take_tensors():
+    x = ta.Tensor(np.ones((3, 3), "int64"))
+    with pytest.raises(ValueError, match="engine 'blas'"):
+        ta.einsum("ij,jk", x, x, engine="blas")
+    assert_same(ta.plan("ij,jk", x.array, x.array)(x, x).array, np.full((3, 3), 3))
