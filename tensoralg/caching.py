@@ -1,7 +1,6 @@
 """Bounded in-memory caches, all of which ``clear_caches`` empties."""
 
 import functools
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any, ParamSpec, TypeVar
 
@@ -12,23 +11,25 @@ _clearers: list[Callable[[], None]] = []
 
 
 class BoundedCache(dict[Hashable, _V]):
-    """A dict that drops its oldest entry when full. Reads are plain, lock-free dict reads."""
+    """A dict that drops its oldest entry when full.
+
+    It has no lock, which a fork could leave held. Threads that store at the same moment may each
+    add one entry too many, until the next store.
+    """
 
     def __init__(self, capacity: int) -> None:
         super().__init__()
         self.capacity = capacity
-        self._lock = threading.RLock()
 
     def store(self, key: Hashable, value: _V) -> _V:
-        with self._lock:
-            while len(self) >= self.capacity:
-                self.pop(next(iter(self)), None)
-            self[key] = value
+        while len(self) >= self.capacity:
+            try:
+                oldest = next(iter(self))
+            except (RuntimeError, StopIteration):  # another thread changed it meanwhile
+                continue
+            self.pop(oldest, None)
+        self[key] = value
         return value
-
-    def clear(self) -> None:
-        with self._lock:
-            super().clear()
 
 
 def global_cache(capacity: int) -> BoundedCache[Any]:

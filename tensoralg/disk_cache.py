@@ -3,13 +3,14 @@
 import contextlib
 import hashlib
 import os
-import tempfile
 from collections.abc import Callable
 from pathlib import Path
 
 # Entries are spread over 256 folders, so trimming one is quick. That allows 16,384 of each kind.
 _ENTRIES_PER_FOLDER = 64
+_FEWER_ENTRIES = {"stages": 8}  # each saves only milliseconds, and any new shape may add one
 _DIGEST_BYTES = 32
+_UNUSABLE = (OSError, RuntimeError)  # the second is for a user with no home folder
 
 
 def folder() -> Path:
@@ -25,20 +26,18 @@ def read(kind: str, key: str) -> bytes | None:
     """The bytes stored under `key`, or None if they are missing or damaged."""
     try:
         content = _location(kind, key).read_bytes()
-    except OSError:
+    except _UNUSABLE:
         return None
     digest, payload = content[:_DIGEST_BYTES], content[_DIGEST_BYTES:]
-    return payload if hashlib.sha256(payload).digest() == digest else None
+    return payload if _digest(key, payload) == digest else None
 
 
 def write(kind: str, key: str, payload: bytes) -> None:
-    target = _location(kind, key)
-    with contextlib.suppress(OSError):
+    with contextlib.suppress(*_UNUSABLE):
+        target = _location(kind, key)
         target.parent.mkdir(parents=True, exist_ok=True)
-        replace_file(target, hashlib.sha256(payload).digest() + payload)
-        entries = sorted(target.parent.iterdir(), key=lambda entry: entry.stat().st_mtime)
-        for entry in entries[:-_ENTRIES_PER_FOLDER]:
-            entry.unlink()
+        replace_file(target, _digest(key, payload) + payload)
+        _trim(target, _FEWER_ENTRIES.get(kind, _ENTRIES_PER_FOLDER))
 
 
 def remembered(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
@@ -52,10 +51,33 @@ def remembered(kind: str, key: str, make: Callable[[], bytes]) -> bytes:
 
 def replace_file(target: Path, content: bytes) -> None:
     """Write a file so that readers see all of its old content or all of the new."""
-    with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
-        draft = Path(scratch, "draft")
+    draft = target.with_name(f".{os.urandom(8).hex()}.draft")
+    try:
         draft.write_bytes(content)
         draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def _trim(newest: Path, most: int) -> None:
+    """Drafts that a killed process left count as entries, and so go in their turn."""
+    others = [entry for entry in newest.parent.iterdir() if entry != newest]
+    if len(others) >= most:
+        for entry in sorted(others, key=_modified, reverse=True)[most - 1 :]:
+            with contextlib.suppress(OSError):  # one that cannot go must not keep the rest
+                entry.unlink()
+
+
+def _modified(entry: Path) -> float:
+    try:
+        return entry.stat().st_mtime
+    except OSError:  # another process has just removed it
+        return 0
+
+
+def _digest(key: str, payload: bytes) -> bytes:
+    """It covers the key, so that one entry's bytes under another's name count as damage."""
+    return hashlib.sha256(key.encode() + b"\0" + payload).digest()
 
 
 def _location(kind: str, key: str) -> Path:
