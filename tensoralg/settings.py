@@ -3,9 +3,9 @@
 import contextlib
 import contextvars
 import dataclasses
-import operator
+import numbers
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -69,7 +69,7 @@ def options(**changes: Any) -> Iterator[None]:
 
 def _one_of(*allowed: Any) -> Callable[[str, Any], Any]:
     def read(name: str, value: Any) -> Any:
-        if value not in allowed:
+        if getattr(value, "ndim", 0) or value not in allowed:
             raise ValueError(f"{name} must be one of {', '.join(map(repr, allowed))}: {value!r}")
         return allowed[allowed.index(value)]
 
@@ -90,19 +90,33 @@ def _size(name: str, value: Any) -> int:
 
 
 def _workspace(name: str, value: Any) -> str | int:
-    return value if value in ("default", "min", "max") else _size(name, value)
+    return str(value) if str(value) in ("default", "min", "max") else _size(name, value)
 
 
 def _algorithm(name: str, value: Any) -> str | int:
-    if isinstance(value, int | np.integer) and value >= 0:
+    if _is_whole(value) and value >= 0:
         return int(value)
     return _one_of("default", "patient", "gett", "tgett", "ttgt")(name, value)
 
 
 def _count(name: str, value: Any) -> int:
-    if operator.index(value) < 1:
+    if not _is_whole(value):
+        raise TypeError(f"{name} must be a whole number: {value!r}")
+    if value < 1:
         raise ValueError(f"{name} must be at least 1: {value!r}")
-    return operator.index(value)
+    return int(value)
+
+
+def _is_whole(value: Any) -> bool:
+    """2.0 counts, since the key of a call cannot tell it from 2."""
+    number = value[()] if isinstance(value, np.ndarray) else value
+    return isinstance(number, numbers.Real) and number % 1 == 0
+
+
+def _client(name: str, value: Any) -> Any:
+    if not isinstance(value, Hashable):
+        raise TypeError(f"{name} must be a Dask client, not {type(value).__name__}")
+    return value
 
 
 _READERS: dict[str, Callable[[str, Any], Any]] = {
@@ -116,5 +130,5 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "tune": _one_of(False, True),
     "threads": _optional(_count),
     "progress": _one_of(False, True),
-    "client": lambda _, value: value,
+    "client": _client,
 }

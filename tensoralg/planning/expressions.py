@@ -5,9 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensoralg.planning.steps import Modes
+from tensoralg.planning.subscripts import MAX_AXES as MAX_AXES
 from tensoralg.planning.subscripts import Subscripts, Term
-
-MAX_AXES = 64  # NumPy's limit for one array
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """Reads both forms of einsum's subscripts into lists of labels. Shapes come later."""
 
+import itertools
 import operator
 import re
 from collections import Counter
@@ -8,12 +9,17 @@ from dataclasses import dataclass
 from types import EllipsisType
 from typing import Any
 
+import numpy as np
+
 MAX_OPERANDS = 100_000
 MAX_CHARACTERS = 2_000_000
+MAX_AXES = 64  # NumPy's limit for one array
 
 Label = str | int | EllipsisType
 Term = tuple[Label, ...]
 
+_SIZED = (list, tuple, range, np.ndarray)
+_PLAIN = frozenset({int, np.intp, str, EllipsisType})
 _TOKEN = re.compile(r"\.\.\.|->|[^ ]")
 # opt_einsum and cotengra number their labels from here upwards, letters or not.
 _FIRST_SYMBOL = "\N{LATIN CAPITAL LETTER A WITH GRAVE}"
@@ -35,9 +41,11 @@ def parse(text: str | bytes) -> Subscripts:
     """
     if len(text) > MAX_CHARACTERS:
         raise ValueError(f"the subscripts have more than {MAX_CHARACTERS:,} characters")
+    text = text.decode() if isinstance(text, bytes) else text
+    check_operand_count(text.count(",") + 1)
     terms: list[list[Label]] = [[]]
     has_output = False
-    for token in _TOKEN.findall(text.decode() if isinstance(text, bytes) else text):
+    for token in _TOKEN.findall(text):
         if token in (",", "->"):
             if has_output:
                 raise ValueError(f"the subscripts have {token!r} after '->'")
@@ -76,19 +84,34 @@ def split_arguments(arguments: Sequence[Any]) -> tuple[Any, Sequence[Any]]:
             "give the subscripts and at least one operand, or an operand and its list of labels"
         )
     if isinstance(arguments[0], str | bytes):
+        check_operand_count(len(arguments) - 1)
         return arguments[0], arguments[1:]
+    check_operand_count(len(arguments) // 2)
     inputs = tuple([_frozen(term) for term in arguments[1::2]])
     output = _frozen(arguments[-1]) if len(arguments) % 2 else None
     return (inputs, output), arguments[: 2 * len(inputs) : 2]
 
 
+def check_operand_count(count: int) -> None:
+    if count > MAX_OPERANDS:
+        raise ValueError(f"there are more than {MAX_OPERANDS:,} operands")
+
+
 def _frozen(term: Any) -> tuple[Any, ...]:
+    """Labels are checked here, as the key of a call would take 1.0 for the 1 of an earlier one."""
+    if type(term) in _SIZED and len(term) <= MAX_AXES:
+        labels = tuple(term.tolist() if type(term) is np.ndarray else term)
+        if type(term) is range or _PLAIN.issuperset(map(type, labels)):
+            return labels
     if isinstance(term, str | bytes) or not isinstance(term, Iterable):
         raise TypeError(
             "the subscripts must be a string that comes first, or a list of labels after each "
             f"operand, not {type(term).__name__}"
         )
-    return tuple(term)
+    labels = tuple(map(_label, itertools.islice(term, MAX_AXES + 2)))
+    if len(labels) - (... in labels) > MAX_AXES:
+        raise ValueError(f"a list has more than {MAX_AXES} labels, the most axes of an array")
+    return labels
 
 
 def _label(label: Any) -> Label:
@@ -101,8 +124,7 @@ def _label(label: Any) -> Label:
 
 
 def _checked(inputs: tuple[Term, ...], output: Term | None) -> Subscripts:
-    if len(inputs) > MAX_OPERANDS:
-        raise ValueError(f"there are more than {MAX_OPERANDS:,} operands")
+    check_operand_count(len(inputs))
     for position, term in enumerate(inputs):
         if term.count(...) > 1:
             raise ValueError(f"operand {position} has more than one '...'")
