@@ -121,8 +121,8 @@ class _Nest:
     def _read(self, position: int, base: Buffer, place: Value, mask: Value | None) -> Number:
         walk, dtype = self._spec.walks[position], self._spec.tensors[position].dtype
         if walk == SCATTERED:
-            lanes = [x.read(0) for x in self._scattered(position, base, place)]
-            return tuple(map(pack, zip(*lanes)))
+            each = [x.read(0) for x in self._scattered(position, base, place)]
+            return tuple(map(pack, zip(*each)))
         elements = self._kernel.elements(base, 0, dtype)
         self._prefetch(position, base, place)
         if walk > CONTIGUOUS:

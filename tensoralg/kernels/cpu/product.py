@@ -65,9 +65,8 @@ class ProductKernel:
             with kernel.loop(outer_count) as outer, kernel.loop(inner_count) as inner:
                 rows = rows_at + outer * row_outer + inner * row_inner
                 columns = columns_at + outer * column_outer + inner * column_inner
-                tile = _Tile(
-                    self, kernel, *[kernel.advance(table, x) for x in (rows, columns)], batch_lanes
-                )
+                row_list, column_list = (kernel.advance(table, x) for x in (rows, columns))
+                tile = _Tile(self, kernel, row_list, column_list, batch_lanes)
                 with kernel.when(depths_end - depths >= DEPTH_WORDS * _DEPTH_WORTH_A_PREFETCH):
                     tile.prefetch(tensors[2])
                 totals = tile.multiply(tensors[0], tensors[1], table, depths, depths_end)

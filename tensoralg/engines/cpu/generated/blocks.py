@@ -1,6 +1,5 @@
 """Cuts a step's modes into blocks that fit a core's caches and are enough for all threads."""
 
-import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
@@ -13,13 +12,9 @@ from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning.steps import Modes
 
-
-def T(name: str, default: int) -> int:
-    return int(os.environ.get(name, default))
-
-
-# What a product keeps in the second cache. ``benchmarks/cpu_routes.py`` tries others.
-PANEL_BYTES = T("PANEL", 2**19)
+# What a block keeps in the second cache. This and its shares below were each the best of three or
+# more values on the shipped workloads, on two Zen 5 cores with 1 MiB each.
+PANEL_BYTES = 2**19
 _TILE_ROWS = 12  # most tiles divide it
 
 
@@ -39,22 +34,22 @@ class Demands:
 
     @property
     def first_cache_bytes(self) -> int:
-        return self.panel_bytes // T("L1", 16)
+        return self.panel_bytes // 16
 
     @property
     def chunk_bytes(self) -> int:
         """The least that is read in one place, where the layout allows."""
-        return max(self.panel_bytes // T("CHUNK", 2048), 32)
+        return max(self.panel_bytes // 2048, 32)
 
     @property
     def depth(self) -> int:
-        """That of a large product's block."""
-        return max(self.panel_bytes // T("DEPTH", 400) // min(self.itemsize, 8), 8)
+        """That of a large product's block: about 140 for doubles and 440 for singles was fastest."""
+        return max(self.panel_bytes // (3800 if self.itemsize >= 8 else 1200), 8)
 
     @property
     def most_rows(self) -> int:
         """This bounds the tables."""
-        return max(self.panel_bytes // T("ROWS", 256), 24)
+        return max(self.panel_bytes // 256, 24)
 
 
 class Block(dict[int, int]):
@@ -120,7 +115,7 @@ def nest_block(views: Sequence[View], extents: Extents, run: Modes, demands: Dem
     block, large, output = Block(extents), _large(views, extents), views[-1]
     modes = modes_of([*large, *views], extents)
     room = min(
-        demands.panel_bytes // T("NEST", 4) // demands.itemsize,
+        demands.panel_bytes // 4 // demands.itemsize,
         ceil_div(size(modes, extents), demands.tasks),
     )
     block.grow(run, 4 * demands.lanes, demands.lanes)
@@ -154,15 +149,15 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     tall, wide = size(rows, extents), size(columns, extents)
     # Each block of the depth reads and writes the output, which costs more in short pieces.
     least = demands.depth * (2 if size(output.run(extents, lanes.run), extents) < 4 * width else 1)
-    deep = min(max(least, panel // 4 // cell // max(tall, wide)), 6 * demands.depth)
+    deep = min(max(least, panel // 4 // cell // max(tall, wide)), panel // 600)
     block.grow(depth, min(deep, demands.depth // 2) if is_square and wide > 32 else deep)
     strip = cell * size(depth, block)
     wide = min(
         wide,
-        max(panel * T("BB", 10) // 16 // strip, 4 if is_square else 4 * width),
+        max(panel * 3 // 4 // strip, 4 if is_square else 4 * width),
         2 * demands.most_rows,
     )
-    tall = min(tall, max(T("TALL", 4) * panel // strip, 12), demands.most_rows)
+    tall = min(tall, max(4 * panel // strip, 12), demands.most_rows)
     is_packed_once = block.count(depth) == 1 and wide == size(columns, extents)
     if is_packed_once and not set(depth).intersection(left.run(extents)[:1]):
         tall = min(

@@ -1,6 +1,5 @@
 """A kernel with the tensors that it is called on, and the table that tells it their offsets."""
 
-import os
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
@@ -23,14 +22,9 @@ from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning import dtypes, operators
 from tensoralg.planning.steps import Access, Formula, Modes
 
-
-def T(n: str, d: int) -> int:
-    return int(os.environ.get(n, d))
-
-
 _MOST_SCATTERED_LANES = 16
 _DEPTHS_AHEAD = 6
-_BYTES_AHEAD = T("AHEAD", 2048)  # of a stream, which is what arrives while one line is on its way
+_BYTES_AHEAD = 2048  # of a stream, which is what arrives while one line is on its way
 
 
 class Call(Protocol):
@@ -102,7 +96,7 @@ def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> in
     """How far ahead to prefetch: along a long row, or some rows on."""
     nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
     stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
-    if view.is_temporary or not T("NP", 1):
+    if view.is_temporary:
         return 0
     return stride * ceil_div(ahead, nbytes) if stride and nbytes < 4 * ahead else ahead
 
@@ -150,7 +144,7 @@ class TransposeCall:
 def _distance_ahead(view: View, length: int, across: Modes, lanes: int) -> int:
     """Further along a long run. After a short one come those of the next tiles."""
     if length * view.dtype.itemsize > 4 * LINE_BYTES or view.is_temporary:
-        return T("TA", 2) * LINE_BYTES * (not view.is_temporary)
+        return 2 * LINE_BYTES * (not view.is_temporary)
     stride = view.strides.get(across[0], 0) * view.dtype.itemsize
     return stride * max(2 * lanes, _BYTES_AHEAD // max(abs(stride), 1))
 
@@ -221,10 +215,11 @@ class ProductCall:
         elif not right.is_temporary and later[1] and row_tiles <= 4:
             depths[:, 2] = steps[:, 1] + later[1]
         else:
-            depths[:, 2] = np.roll(steps[:, 1], -_DEPTHS_AHEAD)
+            depths[:, 2] = steps[:, 1].take(np.arange(len(steps)) + _DEPTHS_AHEAD, mode="wrap")
         starts = row_list[height : 2 * height, 0] if row_tiles > 1 else row_list[:, 0] + later[0]
         slots = product.left_lines(height, left.dtype)
-        depths[:, 3:] = np.resize(_lines(starts, steps[:, 0], left.dtype), (len(steps), slots))
+        turns = np.arange(len(steps) * slots).reshape(-1, slots)
+        depths[:, 3:] = _lines(starts, steps[:, 0], left.dtype).take(turns, mode="wrap")
 
         lists = [
             batch_list,

@@ -14,6 +14,7 @@ from tensoralg.planning.steps import Formula
 
 CYCLES_PER_SECOND = 4.1e9
 BLOCK_CYCLES, CALL_CYCLES = 120, 40  # for the runtime to find a block, and to start a kernel
+FIRST_CACHE_BYTES, SECOND_CACHE_BYTES_PER_CYCLE = 2**15, 24
 ROW_CYCLES = 3.0  # to start a row of a nest
 SCATTERED_CYCLES = 1.1  # for each element that is moved alone
 ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
@@ -62,7 +63,9 @@ def best_tile(
     choices = []
     for height, width in tiles[:_COMMON_TILES] if is_brief else tiles:
         # Vectors mostly come from the second cache, or straddle two lines.
-        loads = height * parts / 2 + width * vector_registers * (0.75 if is_square else 1.5)
+        loads = height * parts / 2 + width * vector_registers * (
+            0.75 if is_square and depth < 16 else 1.5
+        )
         each = max(
             height * width * term / (1 + is_interleaved) + loads / 8,
             loads + 1,

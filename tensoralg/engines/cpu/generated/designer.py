@@ -154,7 +154,7 @@ class _Designer:
         """Whether the intermediates would leave the cache, at a cost that shows beside the rest."""
         sizes = [self._step.size(kept) for _, _, kept in self._operations[:-1]]
         nbytes = sum(sizes) * self._formula.dtype.itemsize
-        return nbytes > self._machine.panel_bytes and nbytes > self._cycles
+        return nbytes > self._machine.panel_bytes and 2 * nbytes > self._cycles
 
     def _chains(self) -> Iterator[Design]:
         """All operations of the path on one block, with intermediates as temporaries."""

@@ -85,6 +85,9 @@ class Draft:
             cycles *= points / lengths[0] / lengths[1]
             choices.append((cycles, TransposeCall(views, formula, runs, (sides[0], sides[1]))))
         cycles, call = min(choices, key=lambda choice: choice[0])
+        if target.nbytes(block) > costs.FIRST_CACHE_BYTES:
+            passes = 2 if isinstance(call, TransposeCall) else 1  # its lines are far apart
+            cycles += passes * target.nbytes(block) / costs.SECOND_CACHE_BYTES_PER_CYCLE
         self.add(cycles + work, call)
 
     def fastest(self, view: View) -> Modes:

@@ -20,7 +20,6 @@ from tensoralg.planning.steps import Formula, Modes
 
 # A factor is packed, although contiguous, if each of its elements is used this often.
 _USES_WORTH_PACKING = 64
-_CACHED_BYTES = 2**15
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,7 +139,7 @@ def _is_sparse(draft: Draft, left: View, right: View, output: View) -> bool:
     own = [m for m in left.strides if m not in right.strides or m not in output.strides]
     strides = [abs(left.strides[m]) for m in own if draft.block[m] > 1 and left.strides[m]]
     is_far_apart = min(strides, default=0) * left.dtype.itemsize >= LINE_BYTES
-    return is_far_apart and size(own, draft.block) * LINE_BYTES > _CACHED_BYTES / 4
+    return is_far_apart and size(own, draft.block) * LINE_BYTES > costs.FIRST_CACHE_BYTES / 4
 
 
 def _thrashes(draft: Draft, view: View, depth: Sequence[int], uses: int) -> bool:
@@ -148,7 +147,7 @@ def _thrashes(draft: Draft, view: View, depth: Sequence[int], uses: int) -> bool
     if view.is_temporary or not depth or uses < 2 * _USES_WORTH_PACKING:
         return False
     nearest = min([abs(view.strides.get(mode, 0)) for mode in depth]) * view.dtype.itemsize
-    return nearest > LINE_BYTES and nearest * size(depth, draft.block) > _CACHED_BYTES
+    return nearest > LINE_BYTES and nearest * size(depth, draft.block) > costs.FIRST_CACHE_BYTES
 
 
 def _product_width(draft: Draft, left: View, run: Modes) -> int:
