@@ -86,7 +86,7 @@ def _size(name: str, value: Any) -> int:
     )
     if not match or match[2] not in _UNITS:
         raise ValueError(f"{name} must be a number of bytes, or a size such as '2GB': {value!r}")
-    return int(float(match[1]) * _UNITS[match[2]])
+    return int(min(float(match[1]) * _UNITS[match[2]], 2**100))
 
 
 def _workspace(name: str, value: Any) -> str | int:
