@@ -12,7 +12,7 @@ import threadpoolctl
 
 import tensoralg as ta
 from cpu.support import expected, operands_of
-from tensoralg.engines.cpu import executor, scratch
+from tensoralg.engines.cpu import executor, processor, scratch
 from tensoralg.engines.cpu.generated import compiler
 from tensoralg.engines.cpu.generated.pool import pool
 
@@ -74,6 +74,17 @@ def test_a_forked_child_starts_workers_of_its_own():
         print(call())
     """
     assert output_of(code).split() == ["27000000.0", "3", "27000000.0"]
+
+
+def test_a_processor_without_kernels_runs_any_formula_in_blocks(patched):
+    patched.setattr(processor, "FAMILY", None)
+    a, b = operands_of("ik,jk", {"i": 70, "j": 45, "k": 300})
+    out = np.full((70, 45), 3.0)
+    ta.contract(
+        "ik,jk->ij", a, b, semiring="min-plus", unary=("neg", None), out=out, alpha=2, beta=-1
+    )
+    np.testing.assert_array_equal(out, 2 * (b - a[:, None]).min(axis=2) - 3)
+    np.testing.assert_array_equal(ta.einsum("ik,jk->ij", a, b), a @ b.T)
 
 
 def test_small_calls_load_no_compiler():

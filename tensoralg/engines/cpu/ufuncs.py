@@ -90,59 +90,114 @@ class Ufuncs:
     @property
     def seconds(self) -> float:
         passes = len(self.step.inputs) + 1
-        return passes * (8 * CALL_SECONDS + self.step.points * 1.5e-9)
+        return passes * (3 * CALL_SECONDS + self.step.points * 1.5e-9)
 
     def describe(self) -> str:
         return "NumPy ufuncs"
 
     def write(self, recipe: Recipe, inputs: Sequence[Array], target: Array | None) -> Array:
-        target = target or recipe.empty(self.step.output)
-        arrays = f"[{', '.join(map(recipe.axes, inputs))}]"
-        recipe.lines.append(
-            recipe.call(_Blocks(self.step).run, arrays, recipe.axes(target), "scalars")
-        )
+        """Every input gets the axes (output modes..., summed modes...)."""
+        step = self.step
+        modes = (*step.output.modes, *step.summed)
+        views = [recipe.grouped(x, [(m,) * (m in x.tensor.modes) for m in modes]) for x in inputs]
+        target = target or recipe.empty(step.output)
         recipe.may_warn = True
+        if step.points > _BLOCK and inputs:
+            arguments = f"[{', '.join(views)}]", recipe.axes(target), "scalars"
+            recipe.lines.append(recipe.call(_Blocks(step).run, *arguments))
+        else:
+            formula = _Formula(recipe, step)
+            formula.finish(formula.reduced(views), recipe.axes(target))
         return target
 
 
+class _Formula:
+    """Writes a step's arithmetic on whole arrays into a recipe."""
+
+    def __init__(self, recipe: Recipe, step: Step) -> None:
+        self._recipe, self._step, self._dtype = recipe, step, step.formula.dtype
+        self._factors = ""
+
+    def reduced(self, views: Sequence[str]) -> str:
+        recipe, step, formula = self._recipe, self._step, self._step.formula
+        if not views:
+            return recipe.constant(np.array(identity(formula.reduce, self._dtype), self._dtype))
+        combined, *others = map(self._term, step.inputs, views)
+        for term in others:
+            combined = recipe.let(recipe.call(_BINARY[formula.combine], combined, term))
+        if not step.summed:
+            return combined
+        axes = tuple(range(len(step.output.modes), len(step.extents)))
+        return recipe.call(
+            _BINARY[formula.reduce].reduce, combined, *map(recipe.constant, (axes, self._dtype))
+        )
+
+    def finish(self, total: str, out: str) -> None:
+        formula, output = self._step.formula, self._step.output
+        total = self._scaled(formula.alpha, total)
+        if output.scale is not None:
+            total = f"{total} + {self._term(output, out)}"
+        total = self._cast(self._unary(formula.post, total), self._dtype, output.dtype)
+        self._recipe.lines.append(f"{out}[...] = {total}")
+
+    def _term(self, tensor: Access, text: str) -> str:
+        dtype = self._dtype
+        # The absolute value of a complex number is taken before its imaginary part is dropped.
+        stays_complex = tensor.unary is not None and tensor.dtype.kind == "c" != dtype.kind
+        if not stays_complex:
+            text = self._cast(text, tensor.dtype, dtype)
+        text = self._unary(tensor.unary, text)
+        if tensor.unary is not None and (stays_complex or dtype.kind != "f"):
+            text = self._recipe.call(_cast, text, self._recipe.constant(dtype))
+        return self._scaled(tensor.scale, text)
+
+    def _scaled(self, position: int | None, text: str) -> str:
+        recipe = self._recipe
+        if position is None:
+            return text
+        if not self._factors:
+            self._factors = recipe.let(
+                recipe.call(np.array, "scalars", recipe.constant(self._dtype))
+            )
+        return f"({self._factors}[{position}] * {text})"
+
+    def _unary(self, name: str | None, text: str) -> str:
+        if name is None:
+            return text
+        return self._recipe.call(
+            _UNARY.get(name) or getattr(np, name), self._recipe.call(np.asarray, text)
+        )
+
+    def _cast(self, text: str, source: np.dtype, target: np.dtype) -> str:
+        if source == target and target.kind != "O":
+            return text
+        return self._recipe.call(_cast, text, self._recipe.constant(target))
+
+
 class _Blocks:
-    """Gives every input the axes (output modes..., summed modes...), and walks them in blocks."""
+    """Walks a step in blocks, with one function for a block's total and one that stores it."""
 
     def __init__(self, step: Step) -> None:
-        self._step = step
         modes = (*step.output.modes, *step.summed)
-        self._kept = len(step.output.modes)
+        self._kept, self._reduce = len(step.output.modes), _BINARY[step.formula.reduce]
         self._shape = [step.extents[mode] for mode in modes]
-        self._axes = [[x.modes.index(m) for m in modes if m in x.modes] for x in step.inputs]
-        self._shapes = [
-            [step.extents[m] if m in x.modes else 1 for m in modes] for x in step.inputs
-        ]
         self._block = [1] * len(modes)
         largest = max(step.tensors, key=lambda tensor: tensor.size).memory_order()
         for mode in dict.fromkeys((*reversed(largest), *reversed(modes))):
             self._block[modes.index(mode)] = min(step.extents[mode], _BLOCK // prod(self._block))
+        reducing, finishing = Recipe(), Recipe()
+        total = _Formula(reducing, step).reduced(
+            [f"operands[{n}]" for n in range(len(step.inputs))]
+        )
+        reducing.lines.append(f"return {total}")
+        _Formula(finishing, step).finish("operands[0]", "out")
+        self._reduced, self._finish = reducing.function(), finishing.function()
 
-    def run(self, inputs: Sequence[np.ndarray], out: np.ndarray, scalars: tuple[Any, ...]) -> None:
-        step, formula = self._step, self._step.formula
-        factors = np.array(scalars, formula.dtype)
-        views = [
-            array.transpose(axes).reshape(shape)
-            for array, axes, shape in zip(inputs, self._axes, self._shapes)
-        ]
-        reduce = _BINARY[formula.reduce]
+    def run(self, views: Sequence[np.ndarray], out: np.ndarray, scalars: tuple[Any, ...]) -> None:
         for place in self._places(0, self._kept):
-            if views:
-                parts = self._places(self._kept, len(self._shape))
-                sums = (self._reduced(views, place + part, factors) for part in parts)
-                total = functools.reduce(reduce, sums)
-            else:
-                total = np.array(identity(formula.reduce, formula.dtype), formula.dtype)
-            if formula.alpha is not None:
-                total = factors[formula.alpha] * total
-            index: Any = (*place, ...)
-            if step.output.scale is not None:
-                total = total + self._term(step.output, out[index], factors)
-            out[index] = _cast(self._unary(formula.post, total), out.dtype)
+            parts = (place + part for part in self._places(self._kept, len(self._shape)))
+            sums = (self._reduced([_cut(x, part) for x in views], None, scalars) for part in parts)
+            self._finish([functools.reduce(self._reduce, sums)], _cut(out, place), scalars)
 
     def _places(self, start: int, stop: int) -> Iterator[tuple[slice, ...]]:
         sides = zip(self._shape[start:stop], self._block[start:stop])
@@ -150,34 +205,11 @@ class _Blocks:
             *[[slice(i, i + n) for i in range(0, size, n)] for size, n in sides]
         )
 
-    def _reduced(
-        self, views: list[np.ndarray], place: tuple[slice, ...], factors: np.ndarray
-    ) -> Any:
-        step = self._step
-        terms = []
-        for tensor, view in zip(step.inputs, views):
-            parts = [part if size > 1 else slice(None) for part, size in zip(place, view.shape)]
-            index: Any = (*parts, ...)
-            terms.append(self._term(tensor, view[index], factors))
-        combined = functools.reduce(_BINARY[step.formula.combine], terms)
-        if not step.summed:
-            return combined
-        axes = tuple(range(self._kept, len(place)))
-        return _BINARY[step.formula.reduce].reduce(combined, axes, step.formula.dtype)
 
-    def _term(self, tensor: Access, block: np.ndarray, factors: np.ndarray) -> Any:
-        dtype = self._step.formula.dtype
-        # The absolute value of a complex number is taken before its imaginary part is dropped.
-        stays_complex = tensor.unary is not None and block.dtype.kind == "c" != dtype.kind
-        value = _cast(
-            self._unary(tensor.unary, block if stays_complex else _cast(block, dtype)), dtype
-        )
-        return value if tensor.scale is None else factors[tensor.scale] * value
-
-    def _unary(self, name: str | None, value: Any) -> Any:
-        if name is None:
-            return value
-        return (_UNARY.get(name) or getattr(np, name))(np.asarray(value))
+def _cut(array: np.ndarray, place: Sequence[slice]) -> np.ndarray:
+    parts = [part if size > 1 else slice(None) for part, size in zip(place, array.shape)]
+    index: Any = (*parts, ...)
+    return array[index]
 
 
 def _cast(value: Any, dtype: np.dtype) -> np.ndarray:

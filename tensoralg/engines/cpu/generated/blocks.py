@@ -43,7 +43,7 @@ class Demands:
 
     @property
     def depth(self) -> int:
-        """That of a large product's block: about 140 for doubles and 440 for singles was fastest."""
+        """That of a large product's block: about 140 for doubles, and 440 for singles."""
         return max(self.panel_bytes // (3800 if self.itemsize >= 8 else 1200), 8)
 
     @property
