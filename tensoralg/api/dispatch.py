@@ -1,5 +1,6 @@
 """The path of every public call: build a key, look up the bound call, run it."""
 
+import contextlib
 import importlib
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -14,6 +15,7 @@ from tensoralg.api.transfers import library_for, run_converted
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.caching import BoundedCache, global_cache, memoize
 from tensoralg.planning.requests import Request
+from tensoralg.planning.subscripts import check_operand_count
 
 # A function that makes a request, followed by its hashable arguments. It is called with the
 # options in scope and then those arguments, and only when the call has not been seen before.
@@ -69,11 +71,28 @@ def dispatch(
     else:
         types = (type(out), *map(type, operands))
     handler = _handlers.get(types) or _handlers.store(types, _handler(operands, out))
-    return handler(recipe, operands, out, scalars, runners)
+    try:
+        return handler(recipe, operands, out, scalars, runners)
+    except TypeError:
+        if (usable := hashable(recipe)) is recipe:
+            raise
+    return handler(usable, operands, out, scalars, runners)
 
 
 def request_of(recipe: Recipe) -> Request:
     return _request(recipe, settings.current())
+
+
+def hashable(recipe: Recipe) -> Recipe:
+    """For keywords such as lists: reading them names the bad one, or gives values fit for a key."""
+    with contextlib.suppress(TypeError):
+        hash(recipe)
+        return recipe
+    return (_as_read, recipe[0](settings.current(), *recipe[1:]))
+
+
+def _as_read(scoped: settings.Options, request: Request) -> Request:
+    return request
 
 
 def fixed_recipe(request: Request) -> Recipe:
@@ -82,6 +101,7 @@ def fixed_recipe(request: Request) -> Recipe:
 
 
 def _handler(operands: Sequence[Any], out: Any) -> Handler:
+    check_operand_count(len(operands))
     values = list({type(value): value for value in (*operands, out)}.values())
     if any(map(has_own_dispatch, values)):
         from tensoralg.api.tensor import wrapper
@@ -144,6 +164,7 @@ def _key(recipe: Recipe, operands: Sequence[Any], out: Any) -> Hashable:
         for array in operands:
             key += (type(array), array.shape, array.strides, array.dtype)
     else:
+        check_operand_count(len(operands))
         key += tuple([(type(x), x.shape, x.strides, x.dtype) for x in operands])
     return key if out is None else (key, type(out), out.shape, out.strides, out.dtype)
 

@@ -10,14 +10,14 @@ from tensoralg.api.operands import has_own_dispatch, is_device_array
 from tensoralg.api.primitives.factors import ABSENT, NUMBER_TYPES, Kind, Scales, read_number
 from tensoralg.api.primitives.requests import primitive_request
 from tensoralg.api.tensor.wrapper import Tensor, unwrap, wrap
-from tensoralg.planning.subscripts import split_arguments
+from tensoralg.planning.subscripts import MAX_OPERANDS, split_arguments
 
 _ONE, _ZERO = 1, 0  # the defaults of alpha and beta; a test for these objects is only a shortcut
 _NO_FACTORS = (ABSENT, ABSENT)
 
 
 def split(arguments: tuple[Any, ...]) -> tuple[Any, Sequence[Any]]:
-    if len(arguments) > 1 and type(arguments[0]) is str:
+    if 1 < len(arguments) <= MAX_OPERANDS and type(arguments[0]) is str:
         return arguments[0], arguments[1:]
     return split_arguments(arguments)
 
@@ -52,8 +52,11 @@ def run(
             kinds + scales[0],
             None if out is None else out.dtype,
         )
-        for operand in operands:
-            recipe += (operand.dtype,)
+        if len(operands) < 8:  # quicker for a few, but quadratic
+            for operand in operands:
+                recipe += (operand.dtype,)
+        else:
+            recipe += tuple([operand.dtype for operand in operands])
     except AttributeError:
         pass
     else:

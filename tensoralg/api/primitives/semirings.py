@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from tensoralg import settings
-from tensoralg.api.dispatch import Recipe, dispatch, fixed_recipe, request_of
+from tensoralg.api.dispatch import Recipe, dispatch, fixed_recipe, hashable, request_of
 from tensoralg.api.operands import has_own_dispatch
 from tensoralg.api.primitives.envelopes import full_modes, run_with_envelopes
 from tensoralg.api.primitives.requests import compute_dtype_of, numpy_dtype
@@ -48,7 +48,10 @@ def dispatch_semiring(
 ) -> Any:
     """Like `dispatch`, for the recipe of a primitive."""
     shapes = tuple([operand.shape for operand in operands])
-    contraction = _contraction(recipe, settings.scoped.get(), shapes)
+    try:
+        contraction = _contraction(recipe, settings.scoped.get(), shapes)
+    except TypeError:
+        contraction = _contraction(hashable(recipe), settings.scoped.get(), shapes)
     if contraction.recipe is not None:
         return dispatch(contraction.recipe, operands, out, scalars)
     if any(map(has_own_dispatch, (*operands, out))):
@@ -162,6 +165,8 @@ def _range_of_values(array: np.ndarray) -> Range | None:
     if array.dtype.kind not in "iuf":
         return None
     array = np.asarray(array)  # a mask must not hide values that the engines will read
+    if 0 in array.strides:  # a broadcast view may be of any size
+        array = array[tuple([slice(None if stride else 1) for stride in array.strides])]
     return array.min().item(), array.max().item()
 
 

@@ -19,6 +19,7 @@ from tensoralg.api.slicing.free_memory import free_bytes
 from tensoralg.api.slicing.loops import ScheduleRunner, on_device_of
 from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
 from tensoralg.caching import BoundedCache
+from tensoralg.planning.feasibility import check_duration, check_loops
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
 from tensoralg.planning.reports import format_bytes
@@ -46,11 +47,18 @@ def fitted_runner(
     if travels and problem.step.inputs:
         kind = _Streamed if options.client is None else _Sent
         return kind(problem, library, layouts, out).run
-    program, budget = program_of(problem, library.on_gpu), budget_of(problem)
+    program, budget = _feasible_program(problem, library.on_gpu), budget_of(problem)
     unguarded = Budget(_WORTH_GUARDING if library.on_gpu else WORTH_ASKING)
     if result_bytes < WORTH_ASKING and unguarded.holds(program) and runs_whole(program, budget):
         return executor_of(program, library, layouts, out)
     return (_OnDevice if library.on_gpu else _OnHost)(problem, library, layouts, out, program).run
+
+
+def _feasible_program(problem: Problem, on_gpu: bool) -> Program:
+    check_loops(problem.step)
+    program = program_of(problem, on_gpu)
+    check_duration(program)
+    return program
 
 
 class _Guarded:
@@ -157,7 +165,7 @@ class _Streamed(_OnDevice):
     ) -> None:
         require_gpu_packages()
         super().__init__(
-            problem, library, layouts, out, program_of(with_native_bytes(problem), True)
+            problem, library, layouts, out, _feasible_program(with_native_bytes(problem), True)
         )
 
     def _usual_budget(self) -> Budget:
@@ -192,7 +200,7 @@ class _Sent(_Guarded):
                 "client= takes host arrays; pass device='cuda' too if the workers have GPUs"
             )
         self._on_gpu = problem.request.options.device == "cuda"
-        super().__init__(problem, library, layouts, out, program_of(problem, self._on_gpu))
+        super().__init__(problem, library, layouts, out, _feasible_program(problem, self._on_gpu))
 
     def _usual_budget(self) -> Budget:
         from tensoralg.api.slicing.cluster import worker_room

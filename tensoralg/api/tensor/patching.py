@@ -1,7 +1,6 @@
 """``patch_numpy``."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,10 +8,11 @@ import numpy as np
 
 from tensoralg.api.einsum import einsum
 from tensoralg.api.tensordot import tensordot
+from tensoralg.locks import fork_safe_lock
 
 _OURS = {"einsum": einsum, "tensordot": tensordot}
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 # What each open block found in NumPy. Blocks of different threads may end in any order, so it is
 # always the newest entry that is put back.
 _replaced: list[dict[str, Any]] = []

@@ -140,6 +140,7 @@ class _Handle:
     def using(self, stream: int, workspace: int, nbytes: int) -> int:
         state = (stream, workspace if nbytes else 0, nbytes)
         if state != self._state:
+            self._state = None  # Ctrl-C may come between the two calls
             self._library.set_stream(self._pointer, stream)
             self._library.set_workspace(self._pointer, *state[1:])
             self._state = state
@@ -168,4 +169,7 @@ class _Handles:
 
 @memoize(64)
 def _handles(device: int) -> _Handles:
-    return _Handles()
+    try:
+        return _Handles()
+    except ImportError as error:
+        raise RouteError("blas", f"cuBLAS cannot be loaded: {error}") from error

@@ -45,7 +45,10 @@ class Cutensor:
         return f"cuTENSOR {name.get(self.step.kind, 'elementwise')}{chosen}"
 
     def prepare(self, target: Target) -> Prepared:
-        from tensoralg.engines.cuda.cutensor_calls import prepare
+        try:
+            from tensoralg.engines.cuda.cutensor_calls import prepare
+        except ImportError as error:
+            raise routes.RouteError("cutensor", f"cuTENSOR cannot be loaded: {error}") from error
 
         prepared = prepare(self, target)
         room = target.most_workspace

@@ -23,6 +23,7 @@ BRIEF_SECONDS = (
 # Bytes of shared memory, and threads. The first was best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
 _PRODUCTS_OFFERED = 1  # unless tuning
+_GROUPED_INPUTS = 16
 _THREADS_TO_FILL = 2048  # on each multiprocessor
 
 
@@ -31,6 +32,7 @@ class Generated:
     step: Step
     schedule: Schedule
     seconds: float
+    first_scalar: int = 0  # which of the call's scalars the kernel counts from
 
     def describe(self) -> str:
         return self.schedule.describe()
@@ -42,7 +44,14 @@ class Generated:
     def prepare(self, target: Target) -> Prepared:
         from tensoralg.engines.cuda.launcher import kernel_launch
 
-        return Prepared(kernel_launch(self.call, self.step.formula.dtype, target))
+        launch, first = kernel_launch(self.call, self.step.formula.dtype, target), self.first_scalar
+        if not first:
+            return Prepared(launch)
+        return Prepared(
+            lambda addresses, workspace, scalars, stream: launch(
+                addresses, workspace, scalars[first:], stream
+            )
+        )
 
 
 def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
@@ -55,12 +64,34 @@ def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Ta
     wanted = _THREADS_TO_FILL * hardware.multiprocessors
     nest = shared_out(step.simplified, wanted, may_split=True)
     if not nest.fits():
+        yield from _in_groups(router, step, hardware)
         return
     if nest.parts > 1:
         split = replace(nest, step=one_part(nest.step))
         yield _in_parts(router, step, split, nest.parts, nest_seconds(split, hardware))
         nest = shared_out(step.simplified, wanted, may_split=False)
     yield Task.direct(step, Generated(step, nest, LAUNCH_SECONDS + nest_seconds(nest, hardware)))
+
+
+def _in_groups(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
+    """A step with more inputs or scales than a kernel has room for in its arguments."""
+    count = len(step.inputs)
+    if step.path or count < 3:
+        return
+    size, groups = min(_GROUPED_INPUTS, count - 1), []
+    for start in range(0, count, size):
+        inputs = step.inputs[start : start + size]
+        modes = [mode for mode in step.extents if any(mode in x.modes for x in inputs)]
+        group = Step(inputs, step.dense(modes), step.formula.unfinished())
+        first = min([x.scale for x in inputs if x.scale is not None], default=0)
+        shifted = [x if x.scale is None else replace(x, scale=x.scale - first) for x in inputs]
+        nest = shared_out(replace(group, inputs=tuple(shifted)).simplified, 2**18, may_split=False)
+        if not nest.fits():
+            return
+        route = Generated(group, nest, LAUNCH_SECONDS + nest_seconds(nest, hardware), first)
+        groups.append(Task(group, route, tuple(range(start, start + len(inputs)))))
+    results = tuple([group.step.output for group in groups])
+    yield router.helper(Step(results, step.output, step.formula)).reading(groups)
 
 
 def without_workspace(step: Step) -> Generated:

@@ -53,7 +53,10 @@ def replaying(loaded: LoadedProgram, direct: Launch) -> Launch:
                 return direct(addresses, block, scalars, stream)
             _sightings.pop(key, None)
             captures += 1
-            graph = _graphs.store(key, _Graph(loaded, addresses, block, scalars))
+            try:
+                graph = _graphs.store(key, _Graph(loaded, addresses, block, scalars))
+            except runtime.CUDARuntimeError:  # as when the driver has no memory for a graph
+                return direct(addresses, block, scalars, stream)
         return replay(graph.pointer, stream)
 
     return launch
@@ -65,9 +68,10 @@ class _Graph:
     ) -> None:
         runtime = cupy.cuda.runtime
         origin = cupy.cuda.Stream(non_blocking=True)
+        branches = None
         runtime.streamBeginCapture(origin.ptr, runtime.streamCaptureModeRelaxed)
-        branches = _Branches(origin)
         try:
+            branches = _Branches(origin)
             slots = loaded.slots(addresses, block)
             for command, after in zip(loaded.commands, _dependencies(loaded.commands)):
                 stream = branches.stream_after(after)
@@ -75,8 +79,11 @@ class _Graph:
                 command.launch(chosen, block + command.workspace, scalars, stream.ptr)
                 branches.finished(stream)
         finally:
-            branches.join()
-            graph = runtime.streamEndCapture(origin.ptr)
+            try:
+                if branches is not None:
+                    branches.join()
+            finally:  # an open capture would make every later wait for the device fail
+                graph = runtime.streamEndCapture(origin.ptr)
         try:
             self.pointer = runtime.graphInstantiate(graph)
             free_with(self, runtime.graphExecDestroy, self.pointer, loaded)

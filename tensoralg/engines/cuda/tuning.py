@@ -90,11 +90,11 @@ class Tuner:
         return times.index(min(times))
 
     def _versions(self) -> tuple[Any, ...]:
-        from nvmath.bindings import cutensor
-
         runtime = cupy.cuda.runtime
         versions = (fingerprint(), runtime.driverGetVersion(), runtime.runtimeGetVersion())
-        with contextlib.suppress(RuntimeError):
+        with contextlib.suppress(ImportError, RuntimeError):
+            from nvmath.bindings import cutensor
+
             return (*versions, cutensor.get_version())
         return versions
 

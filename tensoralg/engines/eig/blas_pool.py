@@ -1,13 +1,13 @@
 """Limits on the BLAS library's threads, for calls that may overlap in time."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Any
 
 from tensoralg.caching import memoize
+from tensoralg.locks import fork_safe_lock
 
-_lock = threading.Lock()
+_lock = fork_safe_lock()
 _limits: list[int] = []
 _restorer = contextlib.ExitStack()
 

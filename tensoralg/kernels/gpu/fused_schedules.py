@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from math import prod
 
 from tensoralg.caching import memoize
+from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.fused import FusedKernel, Phase
 from tensoralg.kernels.gpu.hardware import Hardware
@@ -32,6 +33,8 @@ def fused_schedule(
     step: Step, hardware: Hardware, room: int, threads: int
 ) -> tuple[FusedKernel, float] | None:
     """A kernel for a simplified step with about `room` bytes of tiles, and its predicted time."""
+    if Arguments.of(step).nbytes > MOST_ARGUMENT_BYTES:
+        return None
     model = _Model(step, hardware, threads)
     box = {mode: 1 if mode in step.output.modes else n for mode, n in step.extents.items()}
     least = model.shared_bytes(box)

@@ -9,8 +9,10 @@ from tensoralg.engines.cpu.routes import CompileError
 from tensoralg.kernels.cpu.vectors import VectorUnit
 from tensoralg.kernels.fingerprint import fingerprint
 from tensoralg.kernels.ir import KernelSpec
+from tensoralg.locks import fork_safe_lock
 
 _ENTRY = "tensoralg_kernel"
+_compiling = fork_safe_lock()  # a fork must not copy llvmlite's own lock while it is held
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,6 +25,11 @@ class Function:
 
 @memoize(512)
 def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
+    with _compiling:
+        return _loaded(spec, unit)
+
+
+def _loaded(spec: KernelSpec, unit: VectorUnit) -> Function:
     try:
         llvm, target = _llvm()
         # The default code model for a JIT is the large one: constants may land far from the code.
