@@ -62,4 +62,4 @@ def test_long_float32_sums_of_one_sign_stay_accurate(subscripts, shape):
     count = subscripts.count(",") + 1
     result = ta.einsum(subscripts, *[x] * count)
     terms = x.size if result.ndim == 0 else shape[0]
-    np.testing.assert_allclose(result, terms * float(x[0, 0]) ** count, rtol=3e-5)
+    np.testing.assert_allclose(result, terms * float(x[0, 0]) ** count, rtol=6e-6)

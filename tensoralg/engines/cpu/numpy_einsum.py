@@ -20,10 +20,13 @@ from tensoralg.planning.steps import Modes, Step
 _LETTERS = string.ascii_uppercase + string.ascii_lowercase
 _MOST_OPERANDS = 31
 _TERM_SECONDS = 1.2e-9  # for each operand at each point of the nest
+_MOST_ROUNDINGS = 1000  # it adds terms one by one, where BLAS and the ufuncs add in pieces
 _TINY_TERMS = 1500  # fewer take less time than a second call of any kind
 
 
 def tasks(router: Router, step: Step) -> Iterator[Task]:
+    if step.formula.dtype.kind in "fc" and step.size(step.summed) > _MOST_ROUNDINGS:
+        return
     if step.is_plain and _fits(len(step.inputs), len(step.extents)) and step.kind != "permute":
         output = step.output
         if output.dtype != step.formula.dtype:

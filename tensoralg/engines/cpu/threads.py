@@ -20,7 +20,7 @@ def thread_count(requested: int | None) -> int:
 
 
 def planned_cores(requested: int | None) -> int:
-    """The cores that work is divided for. Limits that come and go change neither it nor bits."""
+    """The cores that work is cut for. Passing limits change neither it nor a kernel's bits."""
     return requested or _first_allowed_cores()
 
 

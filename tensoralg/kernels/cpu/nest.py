@@ -12,13 +12,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from tensoralg.kernels import numbers
-from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes
+from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes, word
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.values import Value, as_value, pack, shuffle
+from tensoralg.kernels.values import Value, as_value, pack, select, shuffle
 from tensoralg.planning.steps import Access, Formula
 
 HEADER = 5
+PIECE_VECTORS = 128  # a longer chain of additions loses accuracy
 # How a tensor lies along the run. An input may also have any stride up to `LONGEST_STEP`.
 SCATTERED, CONSTANT, CONTIGUOUS, LONGEST_STEP = -1, 0, 1, 4
 
@@ -33,6 +34,7 @@ class NestKernel:
     has_depth: bool
     lanes: int
     unroll: int
+    folds: bool = False  # whether a summed run is long enough to be summed in pieces
 
     def build(self) -> Kernel:
         return _Nest(self).build()
@@ -56,21 +58,21 @@ class _Nest:
             if self._spec.walks[-1] == CONSTANT:
                 self._write(output, row, self._sum_of_run(inputs), None)
             else:
-                for places, mask in self._strips():
+                for places, mask in self._strips(word(0), self._length):
                     for place, total in zip(places, self._vectors(inputs, places, mask)):
                         self._write(output, place, total, mask)
         return kernel.finished("nest")
 
-    def _strips(self) -> Iterator[tuple[list[Value], Value | None]]:
+    def _strips(self, start: Value, stop: Value) -> Iterator[tuple[list[Value], Value | None]]:
         """Runs the caller's body in a loop over whole vectors, and again in one over the rest."""
-        kernel, lanes, length = self._kernel, self._spec.lanes, self._length
+        kernel, lanes = self._kernel, self._spec.lanes
         width = lanes * self._spec.unroll
-        whole = kernel.let(length & -width) if width else 0
+        whole = kernel.let(stop & -width) if width else start
         if width:
-            with kernel.loop(whole, 0, width, hint="place") as place:
-                yield [place + start for start in range(0, width, lanes)], None
-        with kernel.loop(length, whole, lanes, hint="place") as place:
-            yield [place], kernel.let(first_lanes(length - place, lanes))
+            with kernel.loop(whole, start, width, hint="place") as place:
+                yield [place + ahead for ahead in range(0, width, lanes)], None
+        with kernel.loop(stop, whole, lanes, hint="place") as place:
+            yield [place], kernel.let(first_lanes(stop - place, lanes))
 
     def _at_each_depth(self, inputs: list[Buffer]) -> Iterator[list[Buffer]]:
         with self._kernel.loop(self._depths[1], self._depths[0], len(inputs)) as depth:
@@ -94,12 +96,15 @@ class _Nest:
         arithmetic, lanes = self._arithmetic, self._spec.lanes
         totals = [arithmetic.new_total(lanes) for _ in range(max(self._spec.unroll, 1))]
         for moved in self._at_each_depth(inputs):
-            for places, mask in self._strips():
-                for total, place in zip(totals, places):
-                    new = arithmetic.with_terms(total, self._terms(moved, place, mask))
-                    arithmetic.update(
-                        total, new if mask is None else numbers.choose(mask, new, total)
-                    )
+            if not self._spec.folds:
+                self._add_run(totals, moved, word(0), self._length)
+                continue
+            with self._kernel.loop(self._length, 0, PIECE_VECTORS * lanes) as start:
+                stop = self._kernel.let(start + PIECE_VECTORS * lanes)
+                pieces = [arithmetic.new_total(lanes) for _ in totals]
+                self._add_run(pieces, moved, start, select(stop < self._length, stop, self._length))
+                for total, piece in zip(totals, pieces):
+                    arithmetic.update(total, arithmetic.reduce(total, piece))
         total = functools.reduce(arithmetic.reduce, totals)
         while lanes > 1:
             total, lanes = numbers.hold(self._kernel, total), lanes // 2
@@ -108,6 +113,15 @@ class _Nest:
             )
             total = arithmetic.reduce(low, high)
         return total
+
+    def _add_run(
+        self, totals: list[Number], inputs: list[Buffer], start: Value, stop: Value
+    ) -> None:
+        arithmetic = self._arithmetic
+        for places, mask in self._strips(start, self._kernel.let(stop)):
+            for total, place in zip(totals, places):
+                new = arithmetic.with_terms(total, self._terms(inputs, place, mask))
+                arithmetic.update(total, new if mask is None else numbers.choose(mask, new, total))
 
     def _terms(self, inputs: list[Buffer], place: Value, mask: Value | None) -> list[Number]:
         terms = []

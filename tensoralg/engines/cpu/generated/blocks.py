@@ -15,6 +15,7 @@ from tensoralg.planning.steps import Modes
 # What a block keeps in the second cache. This and its shares below were each the best of three or
 # more values on the shipped workloads, on two Zen 5 cores with 1 MiB each.
 PANEL_BYTES = 2**19
+_PANEL_PER_DEPTH = 1170  # at most about 450 terms go into one register, as in BLAS, for accuracy
 _TILE_ROWS = 12  # most tiles divide it
 
 
@@ -149,8 +150,10 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     tall, wide = size(rows, extents), size(columns, extents)
     # Each block of the depth reads and writes the output, which costs more in short pieces.
     least = demands.depth * (2 if size(output.run(extents, lanes.run), extents) < 4 * width else 1)
-    deep = min(max(least, panel // 4 // cell // max(tall, wide)), panel // 600)
+    deep = min(max(least, panel // 4 // cell // max(tall, wide)), panel // _PANEL_PER_DEPTH)
     block.grow(depth, min(deep, demands.depth // 2) if is_square and wide > 32 else deep)
+    while size(depth, block) > 3 * panel // _PANEL_PER_DEPTH // 2 and block.shrink(depth, 1):
+        pass
     strip = cell * size(depth, block)
     wide = min(
         wide,

@@ -24,6 +24,7 @@ from tensoralg.planning.steps import Access, Formula, Modes
 
 _MOST_SCATTERED_LANES = 16
 _DEPTHS_AHEAD = 6
+_FOLDED_VECTORS = 32
 _BYTES_AHEAD = 2048  # of a stream, which is what arrives while one line is on its way
 
 
@@ -60,7 +61,8 @@ class NestCall:
             unroll = 0 if unit.has_masks else 1
         else:
             unroll = 4 if self.has_depth else 1
-        return nest.NestKernel(formula, roles, walks, self.has_depth, lanes, unroll)
+        folds = walks[-1] == nest.CONSTANT and size(self.run, block) >= _FOLDED_VECTORS * lanes
+        return nest.NestKernel(formula, roles, walks, self.has_depth, lanes, unroll, folds)
 
     def table(self, extents: Extents, block: Extents) -> np.ndarray:
         *inputs, output = views = self.views

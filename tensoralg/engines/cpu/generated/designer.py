@@ -16,7 +16,7 @@ from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
 _TASKS_PER_CORE = 8
 _BRIEF_CYCLES = 2e6  # a shorter step tries few ways, on common kernels
-_SWEEPS_PER_TOTAL = 256  # more additions to one total would cost accuracy
+_SWEEPS_PER_TOTAL = 32  # more additions to one total would cost accuracy
 _PARTIAL_PANELS = 8  # the room for partial results
 
 
