@@ -47,6 +47,14 @@ def test_complex128_stays_off_the_three_product_kernels():
     assert "cuTENSOR" in str(ta.plan("ij,jk", matrix, matrix, device="cuda", precision="fast"))
 
 
+@pytest.mark.parametrize("engine", ["auto", "cutensor", "blas"])
+def test_a_long_sum_of_halves_is_rounded_once(cupy, engine):
+    arrays = operands("Geg,Gue->gu", dict(G=37, e=56, g=15, u=11), "float16")
+    got = ta.einsum("Geg,Gue->gu", *map(cupy.asarray, arrays), engine=engine).get()
+    want = np.einsum("Geg,Gue->gu", *arrays, dtype="float64")
+    np.testing.assert_allclose(got, want, rtol=1e-3, atol=1e-3)
+
+
 def test_a_reduction_of_a_misaligned_view(cupy):
     (a,) = operands("i->i", dict(i=48 * 139 * 128 + 2), "float32")
     view = cupy.asarray(a)[2:].reshape(48, 139, 128)

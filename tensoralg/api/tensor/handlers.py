@@ -162,6 +162,8 @@ def _reduce(
         return NotImplemented
     if not (axis is None or type(axis) is int or type(axis) is tuple):
         return NotImplemented
+    if not a.shape and axis in (0, -1):  # NumPy allows these on a scalar, and CuPy does not
+        return _reduce(op, a.reshape(1), 0, dtype, out)
     found = _reduction_call(op, a.shape, a.dtype, axis, dtype)
     if found is None or (keepdims and out is not None):
         return NotImplemented

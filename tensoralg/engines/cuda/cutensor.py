@@ -106,8 +106,8 @@ def _acceptable(step: Step) -> Step:
     formula, output = step.formula, step.output
     dtype = output.dtype
     is_half = dtypes.is_half(dtype) and formula.dtype == dtypes.FLOAT32
-    # Operations that take several passes would round a half type more than once.
-    is_half &= len(step.inputs) == 1 or is_contraction(step)
+    # It rounds the partial results of a long sum to the output's type, and so do several passes.
+    is_half &= not step.summed and (len(step.inputs) == 1 or is_contraction(step))
     if not (is_half and all(x.dtype == dtype and _takes(step, x) for x in step.inputs)):
         dtype = formula.dtype
     finishes = formula.post is None and output.unary is None and min(output.strides, default=1) > 0

@@ -75,11 +75,7 @@ def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     left, right = (set(tensor.modes) for tensor in step.inputs)
     kept = set(step.output.modes)
     rows, columns, count = map(step.size, (kept - right, kept - left, kept & left & right))
-    rate = (0.55 if dtypes.is_half(stored) else 0.77) * multiply_adds_per_second(
-        stored, hardware, fast
-    )
-    if dtypes.is_half(stored) and any(s % 8 for x in step.tensors for s in x.strides if s != 1):
-        rate *= 0.15
+    rate = 0.77 * multiply_adds_per_second(stored, hardware, fast)
     working = _tiled_seconds(rows, columns, step.size(step.summed), count, rate, hardware)
     return 2 * _CALL_SECONDS + overlapped(1.5, working, 1.8 * moving)
 
