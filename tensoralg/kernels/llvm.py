@@ -21,9 +21,9 @@ def source(kernel: ir.Kernel, unit: VectorUnit, triple: str) -> str:
     width = f'"prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
     return "\n".join(
         [
-            f"define void @{kernel.name}({arguments}) nounwind {width} {{",
+            f"define i64 @{kernel.name}({arguments}) nounwind {width} {{",
             *printer.lines,
-            "ret void\n}",
+            f"ret {printer.result}\n}}",
             *printer.declarations.values(),
         ]
     )
@@ -34,6 +34,7 @@ class _Printer(Instructions):
         super().__init__()
         self._unit, self._is_arm = unit, is_arm
         self.names = {f"argument{n}": f"%argument{n}" for n in range(MOST_ARGUMENTS)}
+        self.result = "i64 0"
         self._loops: list[tuple[str, list[Value], list[_Edge]]] = []
         self._masks: dict[tuple[str, int], str] = {}
 
@@ -190,6 +191,8 @@ class _Printer(Instructions):
                 address = self.emit(f"getelementptr i8, {given[0]}, {given[1]}")
                 hints = [("i32", str(hint)) for hint in (0, 4 - intrinsic.constants[0], 1)]
                 self.external("void", "llvm.prefetch.p0", [("ptr", address), *hints])
+            case "give":  # only as a kernel's last statement
+                self.result = given[0]
             case "settle":
                 return self._settle(intrinsic.variables)
             case "leave_if":

@@ -37,6 +37,8 @@ CASES = [
     case("ij,ij->i", "records", i=477, j=5),
     case("ab->ba", "transpose", a=131, b=68),
     case("abc->cba", "transpose", a=70, b=5, c=3),
+    case("cp->pc", "", c=3, p=1001),
+    case("apc->acp", "interleave", a=2, c=5, p=333),
     case("abcd->bacd", "nest", a=10, b=5, c=7, d=6),
     case("cii->ci", "nest", c=301, i=4),
     case("ijk->k", "nest", i=45, j=30, k=34),
@@ -63,7 +65,7 @@ def test_views_in_and_out(subscripts, extents, word, dtype):
         check_into_guarded_view(subscripts, operands, seed or 0, engine="generated", threads=3)
 
 
-@pytest.mark.parametrize(("subscripts", "extents", "word"), [*CASES[1:11:3], CASES[-1]])
+@pytest.mark.parametrize(("subscripts", "extents", "word"), [*CASES[1:14:3], CASES[-1]])
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_dtypes(subscripts, extents, word, dtype):
     check_into_guarded_view(
@@ -147,6 +149,12 @@ def test_a_converted_factor_may_be_broadcast_along_the_lanes():
 def test_stepped_rows(step, dtype):
     matrix, vector = operands_of("ij,j", {"i": 9, "j": 70 * step + 1}, dtype)
     check_into_guarded_view("ij,j->i", [matrix[:, ::step], vector[::step]], 0, engine="generated")
+
+
+def test_any_byte_but_zero_is_true():
+    a, b = (np.random.default_rng(0).random((2, 90, 90)) < 0.1) * np.uint8([[[2]], [[5]]])
+    result = ta.einsum("ik,kj->ij", a.view(bool), b.view(bool), engine="generated")
+    np.testing.assert_array_equal(result.view(np.uint8), a.astype(int) @ b > 0)
 
 
 def test_max_plus():

@@ -3,7 +3,7 @@
 import contextvars
 import itertools
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, cast
 
 import numpy as np
@@ -123,6 +123,7 @@ class _Writer:
             ]
 
     def _write_script(self, group: list[tuple[int, Any]]) -> None:
+        from tensoralg.engines.cpu.generated.results import empty_for
         from tensoralg.engines.cpu.generated.scripts import Launch, Script
 
         recipe, names = self._recipe, dict[str, int]()
@@ -136,7 +137,8 @@ class _Writer:
                 name = "out"
             else:
                 if slot == self._last:
-                    self._arrays[slot] = self._new_result()
+                    nbytes = 0 if self._is_limited else self._program.output.nbytes
+                    self._arrays[slot] = self._new_result(empty_for(nbytes))
                 name = self._arrays[slot].text
             return names.setdefault(name, len(names)), self._offsets.get(slot, 0)
 
@@ -171,10 +173,10 @@ class _Writer:
         viewed = recipe.let(recipe.call(HOST.viewer(layout, wanted), name))
         return Array(viewed, tensor, tensor.shape if tensor.is_dense else None)
 
-    def _new_result(self) -> Array:
+    def _new_result(self, empty: Callable[..., np.ndarray] = np.empty) -> Array:
         recipe, output = self._recipe, self._program.output
         shape, _ = self._program.result_axes()
-        text = recipe.call(np.empty, recipe.constant(shape), recipe.constant(output.dtype))
+        text = recipe.call(empty, recipe.constant(shape), recipe.constant(output.dtype))
         return Array(recipe.let(text), output, shape)
 
     def _result(self) -> str:

@@ -23,11 +23,12 @@ from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes, word
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.values import Value, as_value, call, constant, pack, shuffle
+from tensoralg.kernels.values import Value, as_value, call, constant, pack, select, shuffle
 from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
 HEADER, DEPTH_WORDS = 12, 5
+_ON_BYTES = {"mul": "min", "min": "min", "add": "max", "max": "max"}
 _DEPTH_WORTH_A_PREFETCH = 24  # a shorter tile ends before its output could arrive
 
 
@@ -88,8 +89,12 @@ class _Tile:
         self._dtype, self._right_dtype = spec.formula.dtype, spec.right_dtype
         if spec.is_interleaved:
             self._dtype = self._right_dtype = real_dtype(self._dtype)
+        formula = replace(spec.formula, dtype=self._dtype)
+        if self._dtype.kind == "b":  # a register holds more bytes than there are mask registers
+            self._dtype = self._right_dtype = np.dtype(np.uint8)
+            formula = Formula(self._dtype, _ON_BYTES[formula.combine], _ON_BYTES[formula.reduce])
         self._lanes = spec.lanes * parts
-        self._arithmetic = kernel.arithmetic(replace(spec.formula, dtype=self._dtype))
+        self._arithmetic = kernel.arithmetic(formula)
         if spec.lanes_in_left:
             self._masks = [kernel.let(first_lanes(batch_lanes, self._lanes))] * spec.columns
         else:
@@ -162,4 +167,6 @@ class _Tile:
                 old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
                 arithmetic.update(total, arithmetic.reduce(old, total))
         for total, (row, offset, mask) in zip(totals, places):
+            if spec.formula.dtype.kind == "b":
+                total = (select(total[0] > 1, 1, total[0]),)
             kernel.elements(row, offset, self._dtype).write(0, total, mask)

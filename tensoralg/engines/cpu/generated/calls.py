@@ -15,7 +15,7 @@ from tensoralg.engines.cpu.generated.views import (
     size,
     unbroken,
 )
-from tensoralg.kernels.cpu import nest, product, records, transpose
+from tensoralg.kernels.cpu import interleave, nest, product, records, transpose
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
 from tensoralg.kernels.indexing import ceil_div
 from tensoralg.kernels.ir import KernelSpec
@@ -141,6 +141,18 @@ class TransposeCall:
             )
         ]
         return _joined([*lengths, *_places(transpose.HEADER, lists), *ahead], lists)
+
+
+@dataclass(frozen=True, eq=False)
+class InterleaveCall(TransposeCall):
+    writes_records: bool
+
+    def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
+        formula, (source, target) = _as_bits(self.formula, self.views, False)
+        planes, lanes = self.lanes[::-1] if self.writes_records else self.lanes
+        return interleave.InterleaveKernel(
+            formula, source, target, planes, lanes, self.writes_records
+        )
 
 
 def _distance_ahead(view: View, length: int, across: Modes, lanes: int) -> int:

@@ -50,7 +50,7 @@ def best_tile(
     is_interleaved = parts == 2 and not is_square
     vector_registers = 1 if is_interleaved else parts
     # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
-    most = 4 if term > FUNCTION_CYCLES else 6 if formula.dtype.kind == "b" else unit.registers
+    most = 4 if term > FUNCTION_CYCLES else unit.registers
     spare = (1 if term <= 0.5 * parts**2 else 3) * vector_registers**2
     tiles = [
         (height, width)

@@ -75,7 +75,7 @@ class _Designer:
                 yield self._finished(self._step, block, draft, 1)
 
     def _draft(self, block: dict[int, int]) -> Draft:
-        return Draft(self._machine.unit, self._formula, block, len(self._views), self._is_brief)
+        return Draft(self._machine.unit, self._step, block, self._is_brief)
 
     def _single(self, block: Block, run: Modes | None) -> Design:
         """One product with lanes along `run`, or one nest."""

@@ -4,21 +4,25 @@ Each operation lays its lanes along one run of modes. A tensor that is not conti
 run, or is not yet of the compute type, is staged in a temporary that stays in the thread's cache.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+
+import numpy as np
 
 from tensoralg.engines.cpu.generated import costs
 from tensoralg.engines.cpu.generated.calls import (
     Call,
+    InterleaveCall,
     NestCall,
     TransposeCall,
     bits_dtype,
     walk_of,
 )
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
+from tensoralg.kernels.cpu.interleave import MOST_PLANES
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
 from tensoralg.kernels.indexing import ceil_div, round_up
-from tensoralg.planning.steps import Formula, Modes
+from tensoralg.planning.steps import Formula, Modes, Step
 
 _LONG_RUN = 512  # elements; a longer run gains nothing more
 _FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
@@ -27,10 +31,9 @@ _FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
 class Draft:
     """The calls for one block so far, each with its predicted cycles."""
 
-    def __init__(
-        self, unit: VectorUnit, formula: Formula, block: Extents, tensors: int, is_brief: bool
-    ) -> None:
-        self.unit, self.block = unit, block
+    def __init__(self, unit: VectorUnit, step: Step, block: Extents, is_brief: bool) -> None:
+        formula, tensors = step.formula, len(step.tensors)
+        self.unit, self.block, self._extents = unit, block, step.extents
         self.formula = formula.unfinished()
         self.lanes = min(unit.lanes(formula.dtype), 32)
         self.calls: list[Call] = []
@@ -84,11 +87,31 @@ class Draft:
             cycles, *sides = costs.transposed_tile(self.unit, dtype, lengths)
             cycles *= points / lengths[0] / lengths[1]
             choices.append((cycles, TransposeCall(views, formula, runs, (sides[0], sides[1]))))
+            choices += self._interleavings(views, formula, runs, dtype)
         cycles, call = min(choices, key=lambda choice: choice[0])
         if target.nbytes(block) > costs.FIRST_CACHE_BYTES:
             passes = 2 if isinstance(call, TransposeCall) else 1  # its lines are far apart
             cycles += passes * target.nbytes(block) / costs.SECOND_CACHE_BYTES_PER_CYCLE
         self.add(cycles + work, call)
+
+    def _interleavings(
+        self, views: tuple[View, View], formula: Formula, runs: tuple[Modes, Modes], dtype: np.dtype
+    ) -> Iterator[tuple[float, Call]]:
+        """For a tensor of short, dense records that no block cuts."""
+        lanes, parts = min(self.unit.lanes(dtype), 32), 1 + (dtype.kind == "c")
+        for side, view in enumerate(views):
+            planes = size(runs[side], self.block)
+            is_dense = not view.is_temporary and view.follows(
+                runs[side] + runs[1 - side], self.block
+            )
+            if planes <= MOST_PLANES and is_dense and planes == size(runs[side], self._extents):
+                vectors = view.size(self.block) / planes / size(runs[1 - side], self.block)
+                vectors *= planes * ceil_div(size(runs[1 - side], self.block), lanes)
+                sides = (lanes, planes) if side else (planes, lanes)
+                yield (
+                    vectors * parts * (2 + planes / 2),
+                    InterleaveCall(views, formula, runs, sides, bool(side)),
+                )
 
     def fastest(self, view: View) -> Modes:
         """A view's contiguous run, or for want of one its fastest modes."""

@@ -8,20 +8,15 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from tensoralg.engines.cpu import processor
-from tensoralg.engines.cpu.generated.compiler import compiled
+from tensoralg.engines.cpu.generated.permanent import (
+    permanent_code,
+    permanent_words,
+    python_function,
+)
 from tensoralg.kernels.cpu import runtime
 from tensoralg.kernels.cpu.runtime import MAILBOX_WORDS, Mailbox
-from tensoralg.kernels.cpu.vectors import UNITS
-from tensoralg.kernels.ir import KernelSpec
 
 MOST_THREADS = 1024
-_UNIT = UNITS[processor.FAMILY or "avx2"]
-
-
-def _python(name: str, result: Any, *arguments: Any) -> Any:
-    """A function of Python's stable C interface, which has threads and locks on every system."""
-    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
 def _address(function: Any) -> int:
@@ -29,16 +24,13 @@ def _address(function: Any) -> int:
 
 
 class Pool:
-    """Its code and memory are never freed, since a worker may still be awake when Python exits."""
+    """Workers look for a job for a moment after their last, and then sleep on a lock."""
 
     def __init__(self) -> None:
-        self._run, self.work = (_for_ever(spec) for spec in (runtime.Run(), runtime.Work()))
+        self._run, self.work = (permanent_code(spec) for spec in (runtime.Run(), runtime.Work()))
         size = ctypes.c_size_t
-        start = _python("PyMem_RawCalloc", size, size, size)((MOST_THREADS + 1) * MAILBOX_WORDS, 8)
-        if not start:
-            raise MemoryError
-        self.address = start + -start % (8 * MAILBOX_WORDS)
-        self._words = (ctypes.c_int64 * (MOST_THREADS * MAILBOX_WORDS)).from_address(self.address)
+        self._words = permanent_words(MOST_THREADS * MAILBOX_WORDS)
+        self.address = ctypes.addressof(self._words)
         self._library = library = ctypes.PyDLL("kernel32" if sys.platform == "win32" else None)
         give_way = library.SwitchToThread if sys.platform == "win32" else library.sched_yield
         can_place = sys.platform == "linux" and hasattr(library, "pthread_setaffinity_np")
@@ -72,17 +64,17 @@ class Pool:
 
     def _start_worker(self) -> bool:
         size, mailbox = ctypes.c_size_t, (len(self._workers) + 1) * MAILBOX_WORDS
-        lock = _python("PyThread_allocate_lock", size)()
+        lock = python_function("PyThread_allocate_lock", size)()
         if not lock:
             return False
-        _python("PyThread_acquire_lock", ctypes.c_int, size, ctypes.c_int)(lock, 0)
+        python_function("PyThread_acquire_lock", ctypes.c_int, size, ctypes.c_int)(lock, 0)
         self._words[mailbox + Mailbox.STATE] = 0
         self._words[mailbox + Mailbox.LOCK] = lock
         self._words[mailbox + Mailbox.POOL] = self.address
-        start = _python("PyThread_start_new_thread", ctypes.c_long, size, size)
+        start = python_function("PyThread_start_new_thread", ctypes.c_long, size, size)
         worker = start(_serve(), self.address + 8 * mailbox)
         if worker == -1:
-            _python("PyThread_free_lock", None, size)(lock)
+            python_function("PyThread_free_lock", None, size)(lock)
         else:
             self._workers.append(worker)
         return worker != -1
@@ -103,15 +95,9 @@ class Pool:
             )
 
 
-def _for_ever(spec: KernelSpec) -> int:
-    function = compiled(spec, _UNIT)
-    _python("Py_IncRef", None, ctypes.py_object)(function)
-    return function.address
-
-
 @functools.cache
 def _serve() -> int:
-    return _for_ever(runtime.Serve())
+    return permanent_code(runtime.Serve())
 
 
 @functools.cache

@@ -102,7 +102,7 @@ def product(
         left = replace(left, strides={m: x for m, x in left.strides.items() if m not in run})
         left = draft.staged(left, tuple(depth) if is_sparse else draft.fastest(left), depth)
     # A factor that is read just once may be converted on the way.
-    converts = row_count <= height and dtype.kind != "c"
+    converts = row_count <= height and dtype.kind not in "cb"
     if _needs_packing(
         draft, right, run, row_count, right.dtype if converts else dtype, left.moves_along(run)
     ):
@@ -152,6 +152,8 @@ def _thrashes(draft: Draft, view: View, depth: Sequence[int], uses: int) -> bool
 
 def _product_width(draft: Draft, left: View, run: Modes) -> int:
     is_interleaved = draft.formula.dtype.kind == "c" and not left.moves_along(run)
+    if draft.formula.dtype.kind == "b":
+        return draft.unit.nbytes
     return draft.lanes // 2 if is_interleaved else draft.lanes
 
 

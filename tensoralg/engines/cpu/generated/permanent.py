@@ -1,0 +1,31 @@
+"""Code and memory that are never freed, since they may still be in use when Python exits."""
+
+import ctypes
+from typing import Any
+
+from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.generated.compiler import compiled
+from tensoralg.kernels.cpu.vectors import LINE_BYTES, UNITS
+from tensoralg.kernels.ir import KernelSpec
+
+_UNIT = UNITS[processor.FAMILY or "avx2"]
+
+
+def python_function(name: str, result: Any, *arguments: Any) -> Any:
+    """A function of Python's stable C interface, which is the same on every system."""
+    return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
+
+
+def permanent_code(spec: KernelSpec) -> int:
+    function = compiled(spec, _UNIT)
+    python_function("Py_IncRef", None, ctypes.py_object)(function)
+    return function.address
+
+
+def permanent_words(count: int) -> Any:
+    """Zeros, at the start of a cache line."""
+    size = ctypes.c_size_t
+    start = python_function("PyMem_RawCalloc", size, size, size)(8 * count + LINE_BYTES, 1)
+    if not start:
+        raise MemoryError
+    return (ctypes.c_int64 * count).from_address(start + -start % LINE_BYTES)
