@@ -53,7 +53,8 @@ def test_slices_run_on_every_worker_and_give_the_same_bits(client):
 def test_long_work_is_divided_without_a_limit(client, monkeypatch):
     monkeypatch.setattr("tensoralg.api.slicing.executors._TASK_SECONDS", 1e-3)
     operands, before = bilinear(n=20_000), tasks_done(client)
-    assert_same(ta.einsum(BILINEAR, *operands, client=client), exact(BILINEAR, *operands))
+    got = ta.einsum(BILINEAR, *operands, client=client, threads=1)  # as slow on any machine
+    assert_same(got, exact(BILINEAR, *operands))
     assert (tasks_done(client) - before).sum() >= 4
 
 

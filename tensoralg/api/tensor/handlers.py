@@ -17,6 +17,7 @@ from tensoralg.api.dispatch import Recipe, dispatch
 from tensoralg.api.eig import EigResult, eig, eigvals
 from tensoralg.api.einsum import einsum
 from tensoralg.api.einsum_path import einsum_path
+from tensoralg.api.operands import gpu_library, is_device_array
 from tensoralg.api.tensor import translations
 from tensoralg.api.tensordot import tensordot, transpose
 from tensoralg.caching import memoize
@@ -122,10 +123,18 @@ def _multi_dot(arrays: Any, *, out: Any = None) -> Any:
         return NotImplemented
     # NumPy promotes pair by pair, so mixed integers would wrap where its order makes them.
     if len({x.dtype for x in arrays}) > 1 and any(x.dtype.kind in "biu" for x in arrays):
-        return NotImplemented
+        return _multi_dot_on_host(arrays, out)
     described = [item for x in arrays for item in (type(x), x.shape, x.dtype)]
     call = _product_call(translations.chain, *described)
-    return NotImplemented if call is None else call.run(tuple(arrays), out)
+    return _multi_dot_on_host(arrays, out) if call is None else call.run(tuple(arrays), out)
+
+
+def _multi_dot_on_host(arrays: Any, out: Any) -> Any:
+    """CuPy has no multi_dot to fall back on."""
+    if out is not None or not all(map(is_device_array, arrays)):
+        return NotImplemented
+    with arrays[0].device:
+        return gpu_library().convert(np.linalg.multi_dot([x.get() for x in arrays]))
 
 
 @memoize(1024)
