@@ -38,7 +38,13 @@ def tasks(router: Router, step: Step, cores: int, has_rival: bool) -> Iterator[T
     dtype = step.formula.dtype
     if dtype in dtypes.BLAS_DTYPES and (_HAS_MATRIX_UNIT or not has_rival):
         for product in matrix_products(step, dtype, dtype, takes_scalars=False):
-            yield router.staged(step, product.step, Matmul(product, cores, router.options.threads))
+            route = Matmul(product, cores, router.options.threads)
+            # A dot of microseconds would leave those threads spinning for a tenth of a second.
+            is_brief_dot = (
+                route.is_threaded and product.sizes[2] == step.points < _THREADED_MULTIPLY_ADDS
+            )
+            if not is_brief_dot or router.options.engine == "blas":
+                yield router.staged(step, product.step, route)
 
 
 @dataclass(frozen=True)
@@ -54,7 +60,7 @@ class Matmul:
         arithmetic = (
             (rows + 4) * (columns + 4) * depth / multiply_adds_per_second(step.formula.dtype)
         )
-        if self._is_threaded:
+        if self.is_threaded:
             arithmetic /= 2 * self.cores if _HAS_MATRIX_UNIT else self.cores
         start = 2 * CALL_SECONDS if product.loops or depth == 1 else CALL_SECONDS
         return (
@@ -62,7 +68,7 @@ class Matmul:
         )
 
     @property
-    def _is_threaded(self) -> bool:
+    def is_threaded(self) -> bool:
         rows, columns, depth = self.product.sizes
         least = _THREADED_DOT_LENGTH if rows == columns == 1 else _THREADED_MULTIPLY_ADDS
         return rows * columns * depth > least
@@ -75,7 +81,7 @@ class Matmul:
         rows, columns, depth = product.rows, product.columns, product.depth
         left, right = inputs
         recipe.may_warn = True
-        is_limited = self.threads is not None and self._is_threaded
+        is_limited = self.threads is not None and self.is_threaded
         # `dot` starts sooner than `matmul`, but copies gapped matrices and lets 0 hide a NaN.
         if (
             target is None

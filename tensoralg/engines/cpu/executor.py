@@ -133,6 +133,8 @@ class _Writer:
                 name = "pool"
             elif slot < len(self._layouts):
                 name = f"operand{slot}"
+                if not self._layouts[slot].shape:  # a NumPy scalar has no data pointer
+                    name = recipe.call(np.asarray, name)
             elif slot == self._last and self._out is not None:
                 name = "out"
             else:

@@ -101,6 +101,17 @@ def atan2(y: Value, x: Value) -> Value:
     return call("copysign", angle, y)
 
 
+def asin(x: Value) -> Value:
+    is_large, angle = _arcsine_parts(x)
+    return call("copysign", select(is_large, _fma(angle, -2, math.pi / 2), angle), x)
+
+
+def acos(x: Value) -> Value:
+    is_large, angle = _arcsine_parts(x)
+    near_an_end = select(x < 0, _fma(angle, -2, math.pi), 2 * angle)
+    return select(is_large, near_an_end, math.pi / 2 - call("copysign", angle, x))
+
+
 def hypot(x: Value, y: Value) -> Value:
     across, up = call("fabs", x), call("fabs", y)
     factor = 2.0 ** _pick(x, 90, 600)
@@ -147,8 +158,14 @@ def _log_of_excess(x: Value, excess: Value) -> Value:
     return log1p(select(is_large, x - 1, excess)) + doubling
 
 
-def _other_side(x: Value) -> Value:
-    return call("sqrt", (1 - x) * (1 + x))
+def _arcsine_parts(x: Value) -> tuple[Value, Value]:
+    """Whether ``|x|`` is over a half, and ``asin(|x|)`` or else half of ``acos(|x|)``."""
+    size = call("fabs", x)
+    is_large = size > 0.5
+    square = select(is_large, 0.5 - 0.5 * size, x * x)
+    root = select(is_large, call("sqrt", square), size)
+    terms = [math.comb(2 * n, n) / 4**n / (2 * n + 1) for n in range(1, _pick(x, 10, 23))]
+    return is_large, _fma(root * square, _series(square, terms), root)
 
 
 def _exp_parts(x: Value) -> tuple[Value, Value]:
@@ -181,6 +198,9 @@ def _split(number: Fraction, like: Value, count: int) -> list[float]:
 
 
 def _series(x: Value, coefficients: Sequence[float]) -> Value:
+    if len(coefficients) > 5:  # two chains, which overlap in time
+        square = x * x
+        return _fma(_series(square, coefficients[1::2]), x, _series(square, coefficients[::2]))
     total = constant(coefficients[-1], x.type)
     for coefficient in reversed(coefficients[:-1]):
         total = _fma(total, x, coefficient)
@@ -210,6 +230,6 @@ EXPANSIONS: dict[str, Callable[..., Value]] = {
     "atan2": atan2,
     "hypot": hypot,
     "atan": lambda x: atan2(x, constant(1, x.type)),
-    "asin": lambda x: atan2(x, _other_side(x)),
-    "acos": lambda x: atan2(_other_side(x), x),
+    "asin": asin,
+    "acos": acos,
 }

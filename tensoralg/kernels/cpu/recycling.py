@@ -1,4 +1,4 @@
-"""The ``malloc`` and ``free`` of an allocator that keeps one block for the next request of its size.
+"""The ``malloc`` and ``free`` of an allocator that keeps a block for a request of its size.
 
 NumPy may free an array at any time, even as Python exits, so these are machine code. Their first
 argument is the address of the words of `Recycler`. A kept block holds its size in its first word.

@@ -58,7 +58,7 @@ class NestCall:
         if nest.SCATTERED in walks or max(walks) > nest.CONTIGUOUS:
             lanes, unroll = min(lanes, _MOST_SCATTERED_LANES), 0
         elif is_long:
-            unroll = 0 if unit.has_masks else 1
+            unroll = 2
         else:
             unroll = 4 if self.has_depth else 1
         folds = walks[-1] == nest.CONSTANT and size(self.run, block) >= _FOLDED_VECTORS * lanes

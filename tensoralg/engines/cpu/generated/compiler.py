@@ -57,7 +57,7 @@ def module_of(spec: KernelSpec, unit: VectorUnit, machine: Any) -> Any:
     module = llvm.parse_assembly(
         source(replace(spec.build(), name=_ENTRY), unit, machine.triple), llvm.create_context()
     )
-    module.triple = machine.triple
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     return module
 
