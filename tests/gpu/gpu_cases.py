@@ -20,6 +20,7 @@ PRODUCTS = [
     ("abif,kjcf->ijkabc", dict(i=3, j=2, k=3, a=7, b=6, c=10, f=10)),
     ("xre,rij,ej->xei", dict(x=3, r=3, i=35, j=35, e=50)),
     ("p,xpi,xpj->ij", dict(p=300, x=3, i=20, j=17)),
+    ("ia,ajb,bk,jc->ikc", dict(i=5, a=7, j=9, b=14, k=23, c=8)),
     ("ik,jk,ij->ij", dict(i=70, j=33, k=21)),
 ]
 BATCHES = [

@@ -83,8 +83,10 @@ class ProductLayout:
     def _tile(self, tensor: Access, modes: Modes, padded: int) -> tuple[Access, int]:
         """A matrix that keeps the tensor's fastest mode fastest, at a pitch free of conflicts."""
         own, depth = (tuple(m for m in group if m in tensor.modes) for group in (modes, self.depth))
-        length = padded if own == modes else self.size(own)
-        deep = round_up(self.size(depth), TILE_DEPTH if depth == self.depth else 1)
+        length = padded if self.size(own) == self.size(modes) else self.size(own)
+        deep = round_up(
+            self.size(depth), TILE_DEPTH if self.size(depth) == self.size(self.depth) else 1
+        )
         itemsize = tensor.dtype.itemsize
         if tensor.modes and tensor.memory_order()[-1] in depth:
             fast, slow, run, lines, unit = depth, own, deep, length, max(4, 16 // itemsize)
