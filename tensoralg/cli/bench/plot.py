@@ -12,7 +12,7 @@ from tensoralg.cli.bench.results import BEST, Result, Run, geometric_mean
 from tensoralg.cli.terminal import number
 
 # A network's flops are counted along one fixed path, so a better path would lift the roof.
-_MOST_ROOF_OPERANDS = 6
+_MOST_ROOF_OPERANDS = 2
 
 
 def draw(run: Run, path: Path) -> None:

@@ -55,7 +55,7 @@ def _alignment_share(product: MatrixProduct) -> float:
             lengths |= stride * tensor.dtype.itemsize
     stored, alignment = product.step.inputs[0].dtype, lengths & -lengths
     if dtypes.is_half(stored):
-        return {16: 1, 2: 0.14}.get(alignment, 0.24)
+        return {16: 1, 2: 0.17}.get(alignment, 0.24)
     return 0.68 if stored == dtypes.FLOAT64 and alignment < 16 else 1
 
 

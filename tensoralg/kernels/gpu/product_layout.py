@@ -119,9 +119,12 @@ class ProductLayout:
 
     @cached_property
     def copies(self) -> int:
-        """The separate copies that fill one stage."""
-        pairs = [(self.step.inputs[number], tile) for number, (tile, _) in self.tiles.items()]
-        return sum(tile.size // vector_width([tensor, tile], self.box) for tensor, tile in pairs)
+        """The separate copies that fill one stage. One of under 4 bytes waits, and counts twice."""
+        count = 0
+        for number, (tile, _) in self.tiles.items():
+            width = vector_width([self.step.inputs[number], tile], self.box)
+            count += tile.size // width * (2 if width * tile.dtype.itemsize < 4 else 1)
+        return count
 
     @property
     def split_tile_bytes(self) -> int:

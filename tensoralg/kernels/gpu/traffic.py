@@ -50,6 +50,9 @@ class Stream:
         # Short gaps are fetched along with the elements.
         gap = self._strides[0] if self._strides else 1
         self._pitch = gap if 0 < gap * self.itemsize <= _BURST else 1
+        self._least = (
+            _BURST if gap > self._pitch else _SECTOR
+        )  # no neighbour uses the rest of a burst
 
     def box_bytes(self, box: Box) -> int:
         return prod([box[mode] for mode in self.modes]) * self.itemsize
@@ -65,7 +68,7 @@ class Stream:
         if (run | next_stride) % _SECTOR:
             lost += MISALIGNED_BYTES
         speed = 1 if self._is_written else READ_SPEEDUP
-        return self._pitch * (max(run, _SECTOR) + lost) / run / speed
+        return self._pitch * (max(run, self._least) + lost) / run / speed
 
     def _run(self, box: Box) -> tuple[int, int]:
         run = self._pitch
