@@ -12,8 +12,8 @@ from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning.steps import Modes
 
-# What a block keeps in the second cache. This and its shares below were each the best of three or
-# more values on the shipped workloads, on two Zen 5 cores with 1 MiB each.
+# What a block keeps in the second cache. This, the depths and the share for a product's
+# columns come from scans over the shipped workloads, on two Zen 5 cores with 1 MiB each.
 PANEL_BYTES = 2**19
 _PANEL_PER_DEPTH = 1170  # at most about 450 terms go into one register, as in BLAS, for accuracy
 _TILE_ROWS = 12  # most tiles divide it

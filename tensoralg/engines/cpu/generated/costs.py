@@ -1,7 +1,7 @@
 """Predicted cycles of the kernels.
 
-The figures come from ``benchmarks/cpu_routes.py`` on one Zen 5 core at 4.1 GHz. Other processors
-differ by a factor that is much the same for all routes, apart from the width of their vectors.
+The figures are counts of instructions, scaled to the times of ``benchmarks/cpu_routes.py``
+on one Zen 5 core at 4.1 GHz. They are good to a factor of about two, and only rank the ways.
 """
 
 import numpy as np
@@ -63,9 +63,8 @@ def best_tile(
     choices = []
     for height, width in tiles[:_COMMON_TILES] if is_brief else tiles:
         # Vectors mostly come from the second cache, or straddle two lines.
-        loads = height * parts / 2 + width * vector_registers * (
-            0.75 if is_square and depth < 16 else 1.5
-        )
+        vector_cycles = 0.75 if is_square and depth < 16 else 1.5
+        loads = height * parts / 2 + width * vector_registers * vector_cycles
         each = max(
             height * width * term / (1 + is_interleaved) + loads / 8,
             loads + 1,
@@ -97,11 +96,8 @@ def records_shape(
     lanes = min(16, unit.lanes(dtype))
     width = min(lanes, 1 << (length - 1).bit_length())
     pieces = ceil_div(length, width)
-    return (0.75 + 0.6 * pieces * inputs + width / lanes) * (1 + (dtype.kind == "c")), (
-        lanes,
-        width,
-        pieces,
-    )
+    cycles = (0.75 + 0.6 * pieces * inputs + width / lanes) * (1 + (dtype.kind == "c"))
+    return cycles, (lanes, width, pieces)
 
 
 def memory_cycles(nbytes: float, chunk_bytes: int, total_bytes: int) -> float:

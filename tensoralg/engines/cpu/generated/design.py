@@ -13,7 +13,7 @@ from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.kernels.indexing import ceil_div
 from tensoralg.planning.steps import Modes, Step
 
-TASK_CYCLES = 16_000  # less is not worth another thread: twice the time to hand it a task
+TASK_CYCLES = 16_000  # less is not worth another thread: about three times the handover
 _HANDOVER_CYCLES = 5000
 
 
@@ -79,9 +79,8 @@ class Design:
             view, is_output = View.of(tensor, number), number == len(step.inputs)
             chunk = size(view.run(block), block) * tensor.dtype.itemsize
             if chunk == tensor.dtype.itemsize:  # every element brings its gap along
-                chunk = max(
-                    chunk, LINE_BYTES * 2 // max(1, abs(next(iter(view.strides.values()), 1)) // 2)
-                )
+                gap = abs(next(iter(view.strides.values()), 1))
+                chunk = max(chunk, 2 * LINE_BYTES // max(1, gap // 2))
             cycles = costs.memory_cycles(tensor.nbytes * (1.3 if is_output else 1), chunk, total)
             again = self._passes(frozenset(tensor.modes)) * view.nbytes(block) - tensor.nbytes
             cycles += costs.memory_cycles(
@@ -111,10 +110,8 @@ class Design:
     def cycles(self) -> float:
         crew = min(self.crew, self.cores)
         kept = self.step.output.modes
-        largest = (
-            self.splits * self.step.size(kept) / size(kept, self.block)
-        )  # tasks, in whole blocks
-        share = max(ceil_div(self.tasks, crew) / self.tasks, 1 / largest)
+        whole_tasks = self.splits * self.step.size(kept) / size(kept, self.block)
+        share = max(ceil_div(self.tasks, crew) / self.tasks, 1 / whole_tasks)
         after = 0 if self.finish is None else self.finish.cycles
         return self.serial_cycles * share + _HANDOVER_CYCLES * (crew > 1) + after
 
