@@ -17,7 +17,7 @@ from tensoralg.settings import Options
 # A step with less than this never waits for a compiler: NumPy takes about 10 us for either.
 # OpenBLAS does not wake its threads for so few products, so they never spin beside ours.
 _LARGE_ELEMENTS, _LARGE_PRODUCTS = 2**16, 2**19
-_FREE_CHAINS, _ELEMENTS_PER_CHAIN = 60, 2**17
+_FREE_CHAINS, _ELEMENTS_PER_CHAIN = 24, 2**17
 _CORE_BYTES_PER_SECOND, _MOST_BYTES_PER_SECOND = 3e10, 2e11
 
 

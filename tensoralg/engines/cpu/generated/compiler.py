@@ -24,17 +24,19 @@ class Function:
 
 
 @memoize(512)
-def compiled(spec: KernelSpec, unit: VectorUnit) -> Function:
+def compiled(spec: KernelSpec, unit: VectorUnit, level: int = 2) -> Function:
+    """Level 0 compiles several times sooner, for code whose speed does not matter."""
     with _compiling:
-        return _loaded(spec, unit)
+        return _loaded(spec, unit, level)
 
 
-def _loaded(spec: KernelSpec, unit: VectorUnit) -> Function:
+def _loaded(spec: KernelSpec, unit: VectorUnit, level: int) -> Function:
     try:
         llvm, target = _llvm()
         # The default code model for a JIT is the large one: constants may land far from the code.
-        machine = target.create_target_machine(*_host(), opt=2, jit=True)
-        key = repr((spec, _host(), unit, target.triple, llvm.llvm_version_info, fingerprint()))
+        machine = target.create_target_machine(*_host(), opt=level, jit=True)
+        tools = (level, target.triple, llvm.llvm_version_info, fingerprint())
+        key = repr((spec, _host(), unit, tools))
         code = disk_cache.remembered(
             "host-kernels", key, lambda: machine.emit_object(module_of(spec, unit, machine))
         )

@@ -16,8 +16,8 @@ def python_function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
-def permanent_code(spec: KernelSpec) -> int:
-    function = compiled(spec, _UNIT)
+def permanent_code(spec: KernelSpec, level: int = 0) -> int:
+    function = compiled(spec, _UNIT, level)
     python_function("Py_IncRef", None, ctypes.py_object)(function)
     return function.address
 

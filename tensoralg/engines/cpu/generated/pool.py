@@ -27,7 +27,7 @@ class Pool:
     """Workers look for a job for a moment after their last, and then sleep on a lock."""
 
     def __init__(self) -> None:
-        self._run, self.work = (permanent_code(spec) for spec in (runtime.Run(), runtime.Work()))
+        self._run, self.work = permanent_code(runtime.Run()), permanent_code(runtime.Work(), 2)
         size = ctypes.c_size_t
         self._words = permanent_words(MOST_THREADS * MAILBOX_WORDS)
         self.address = ctypes.addressof(self._words)
