@@ -12,6 +12,7 @@ from tensoralg.api.slicing.executors import (
     with_native_bytes,
 )
 from tensoralg.planning.constants import path_for_constants
+from tensoralg.planning.feasibility import check_result_size
 from tensoralg.planning.paths import Path, Strategy, candidate_paths, positional
 from tensoralg.planning.plan_files import Blueprint
 from tensoralg.planning.problems import Problem, build_problem
@@ -54,6 +55,7 @@ def predict(request: Request, layouts: Sequence[Layout], place: str) -> Schedule
 
 def _problem(request: Request, layouts: Sequence[Layout], place: str) -> Problem:
     problem = build_problem(request, layouts, None)
+    check_result_size(problem.step)
     return with_native_bytes(problem) if place == "streamed" else problem
 
 

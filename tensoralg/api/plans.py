@@ -1,5 +1,6 @@
 """``plan``: do the checking and the search once, and call the result often."""
 
+import math
 import operator
 import os
 from collections.abc import Iterable, Sequence
@@ -42,6 +43,8 @@ class Spec:
         extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else [shape]))
         if min(extents, default=0) < 0:
             raise ValueError(f"a shape cannot have a negative size: {extents}")
+        if math.prod(filter(None, extents)) >= 2**63:
+            raise ValueError("a shape must have fewer than 2**63 elements, as an array does")
         object.__setattr__(self, "shape", extents)
         object.__setattr__(self, "dtype", np.dtype(dtype))
 

@@ -1,5 +1,6 @@
 """``tensordot`` and ``transpose``, which tensor-network libraries call beside ``einsum``."""
 
+import itertools
 import operator
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -10,11 +11,12 @@ from tensoralg import settings
 from tensoralg.api.dispatch import dispatch
 from tensoralg.api.operands import is_tensor
 from tensoralg.planning.requests import Request
-from tensoralg.planning.subscripts import from_lists
+from tensoralg.planning.subscripts import MAX_AXES, from_lists
 
 Axes = int | tuple[tuple[int, ...], tuple[int, ...]]
 
 _numpy_tensordot = np.tensordot  # users may put ours in its place
+_TOO_MANY_AXES = f"axes names more than {MAX_AXES} axes of one array"
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
@@ -30,13 +32,20 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
     if type(axes) is not int:
         try:
             first, second = axes
+            if len(first) > MAX_AXES or len(second) > MAX_AXES:
+                raise ValueError(_TOO_MANY_AXES)
             axes = tuple(first), tuple(second)
         except TypeError:
             axes = _read_axes(axes)
     if options:
         result = dispatch((tensordot_request, axes, shapes, *options.items()), (a, b))
     else:
-        result = dispatch((tensordot_request, axes, shapes), (a, b))
+        try:
+            result = dispatch((tensordot_request, axes, shapes), (a, b))
+        except TypeError:
+            if not _is_beyond_einsum(a, b):
+                raise
+            result = NotImplemented
     if type(result) is np.ndarray:
         return result
     if result is NotImplemented:
@@ -101,5 +110,16 @@ def _checked(axes: Sequence[int], rank: int, owner: str) -> list[int]:
 def _read_axes(axes: Any) -> Axes:
     if not np.iterable(axes):
         return operator.index(axes)
-    first, second = (tuple(side) if np.iterable(side) else (side,) for side in axes)
+    first, second = (
+        tuple(itertools.islice(side, MAX_AXES + 1)) if np.iterable(side) else (side,)
+        for side in axes
+    )
+    if max(len(first), len(second)) > MAX_AXES:
+        raise ValueError(_TOO_MANY_AXES)
     return first, second
+
+
+def _is_beyond_einsum(*operands: Any) -> bool:
+    """NumPy's tensordot also takes time spans, and objects that cannot be added to 0."""
+    on_host = all(isinstance(x, np.ndarray | np.generic | list | tuple | int) for x in operands)
+    return on_host and any(np.asarray(x).dtype.kind in "mO" for x in operands)

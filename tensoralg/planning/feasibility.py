@@ -8,7 +8,14 @@ from tensoralg.planning.steps import Step
 
 MOST_DAYS = 100  # as predicted for one device
 MOST_LOOP_BITS = 70
+_MOST_RESULT_BITS = 512
 _MOST_WORKERS = 1000
+
+
+def check_result_size(step: Step) -> None:
+    """A plan may describe a result that no machine holds, as long as its costs fit a float."""
+    if step.output.size > 2**_MOST_RESULT_BITS:
+        raise ValueError(f"the result would have more than 2**{_MOST_RESULT_BITS} elements")
 
 
 def check_loops(step: Step) -> None:

@@ -34,6 +34,23 @@ def test_too_many_characters_labels_or_axes(xp):
         ta.einsum(free(xp, *[1] * 40), range(40), free(xp, *[1] * 25), range(40, 65))
 
 
+def test_too_many_axes_for_tensordot(xp):
+    for axes in (range(10**15), [0]), ([0], range(10**15)), (0, itertools.count()):
+        with pytest.raises(ValueError, match="more than 64 axes"):
+            ta.tensordot(xp.ones(2), xp.ones(2), axes)
+
+
+@pytest.mark.parametrize("shape", [(10**200, 2), (10**200, 0), (2**32, 2**31)])
+def test_a_spec_that_no_array_could_match_is_refused(shape):
+    with pytest.raises(ValueError, match="elements"):
+        ta.Spec(shape)
+
+
+def test_a_plan_for_a_result_beyond_counting_is_refused():
+    with pytest.raises(ValueError, match="the result would have"):
+        ta.plan(*[x for label in range(20) for x in (ta.Spec(10**18), [label])], range(20))
+
+
 def test_a_result_of_absurd_size_is_refused(xp):
     with pytest.raises(MemoryError, match="the result"):
         ta.einsum("i,j,k,l->ijkl", *[free(xp, 2**30)] * 4)

@@ -33,3 +33,11 @@ def test_tensors_work_inside():
     with ta.patch_numpy():
         assert np.einsum("ij,jk", x, x).array.tolist() == [[1, 0], [0, 1]]
         assert float(np.tensordot(x, x)) == 2
+
+
+@pytest.mark.parametrize("dtype", ["timedelta64[s]", object])
+def test_tensordot_still_takes_what_only_numpys_does(dtype):
+    spans, counts = np.arange(6).reshape(2, 3).astype("timedelta64[s]").astype(dtype), [1, 2, 3]
+    expected = np.tensordot(spans, counts, 1)
+    with ta.patch_numpy():
+        np.testing.assert_array_equal(np.tensordot(spans, counts, 1), expected, strict=True)
