@@ -6,14 +6,6 @@ from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.values import INT32, INT64, Type, Value, constant
 
 
-def ceil_div(count: int, size: int) -> int:
-    return -(-count // size)
-
-
-def round_up(count: int, size: int) -> int:
-    return ceil_div(count, size) * size
-
-
 def digits(kernel: Builder, index: Value, extents: Sequence[int]) -> list[Value]:
     """`index` in a mixed radix, fastest digit first. The last digit takes all that is left."""
     found = []

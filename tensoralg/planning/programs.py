@@ -8,6 +8,7 @@ from functools import cached_property
 from tensoralg.planning.lowering import lower
 from tensoralg.planning.paths import Path
 from tensoralg.planning.problems import Problem
+from tensoralg.planning.rounding import round_up
 from tensoralg.planning.routing import Route, Router, Task
 from tensoralg.planning.stages import Stage, depth_first
 from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Step, flops
@@ -114,7 +115,7 @@ def place(lifetimes: Sequence[Lifetime]) -> tuple[list[int], int]:
     total = 0
     for number in sorted(range(len(lifetimes)), key=lambda number: -lifetimes[number].nbytes):
         lifetime = lifetimes[number]
-        size = -(-lifetime.nbytes // FULL_ALIGNMENT) * FULL_ALIGNMENT
+        size = round_up(lifetime.nbytes, FULL_ALIGNMENT)
         periods = [taken.setdefault(time, []) for time in range(lifetime.first, lifetime.last + 1)]
         offsets[number] = start = _first_gap((span for spans in periods for span in spans), size)
         for spans in periods:

@@ -19,6 +19,7 @@ from tensoralg.arrays.host import HOST
 from tensoralg.arrays.protocols import Runner
 from tensoralg.caching import BoundedCache, global_cache
 from tensoralg.planning.problems import Problem
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.slices import Kind, Phase, Slicing, part_of
 from tensoralg.planning.steps import dense_strides
 
@@ -102,7 +103,7 @@ class _RemoteLoop:
     def _terms(self, parcel: "_Parcel", scalars: Scalars) -> Iterator[tuple[range, np.ndarray]]:
         """Dask repeats the tasks of a worker that dies, but cannot bring back sent data."""
         count = self._slicing.count
-        size = -(-count // _MOST_TASKS)
+        size = ceil_div(count, _MOST_TASKS)
         batches = deque(range(start, min(start + size, count)) for start in range(0, count, size))
         for resends in itertools.count():
             remaining = len(batches)

@@ -24,6 +24,7 @@ from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
 from tensoralg.planning.reports import format_bytes
 from tensoralg.planning.requests import Layout
+from tensoralg.planning.rounding import power_below
 from tensoralg.planning.slices import Budget, Schedule
 
 # Asking the system takes about 100 us, and filling this much host memory a hundred times that.
@@ -100,7 +101,7 @@ class _Guarded:
 
     def _within(self, room: float) -> Runner:
         """Rooms are powers of two, so that small changes in free memory need no new plan."""
-        limit = min(_power_of_two(max(room, _LEAST_ROOM)), self._budget.nbytes)
+        limit = min(power_below(max(room, _LEAST_ROOM)), self._budget.nbytes)
         runner = self._fallbacks.get(limit)
         if runner is None:
             schedule = self._scheduled(replace(self._budget, nbytes=limit))
@@ -153,7 +154,7 @@ class _OnDevice(_Guarded):
         if not _can_allocate(library, result_bytes):
             raise _no_room_for_result(self._problem, "the GPU's allocator refuses that much")
         # A failed allocation has made the pool return its spare blocks.
-        room = _power_of_two(max(min(need, _FREE_SHARE * (_device_bytes()[0] - result_bytes)), 1))
+        room = power_below(max(min(need, _FREE_SHARE * (_device_bytes()[0] - result_bytes)), 1))
         while room > _LEAST_ROOM and not _can_allocate(library, room + result_bytes):
             room //= 2
         return self._within(room)
@@ -172,7 +173,7 @@ class _Streamed(_OnDevice):
         budget = budget_of(self._problem, streams=True)
         if budget.nbytes < math.inf:
             return budget
-        return replace(budget, nbytes=_power_of_two(_STREAMED_SHARE * _device_bytes()[1]))
+        return replace(budget, nbytes=power_below(_STREAMED_SHARE * _device_bytes()[1]))
 
     def _scheduled(self, budget: Budget) -> Schedule:
         return schedule_of(self._program, budget, True)
@@ -209,7 +210,7 @@ class _Sent(_Guarded):
         room = worker_room(self._problem.request.options.client, self._on_gpu)
         if budget.nbytes < math.inf or room == math.inf:
             return budget
-        return replace(budget, nbytes=_power_of_two(room))
+        return replace(budget, nbytes=power_below(room))
 
     def _scheduled(self, budget: Budget) -> Schedule:
         return schedule_of(self._program, budget, self._on_gpu)
@@ -226,11 +227,6 @@ class _Sent(_Guarded):
     def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
         self._check_host_result()
         return self._usual(operands, out, scalars)
-
-
-def _power_of_two(size: float) -> int:
-    """The largest that is no more than `size`."""
-    return 1 << int(size).bit_length() - 1
 
 
 def _device_bytes() -> tuple[int, int]:

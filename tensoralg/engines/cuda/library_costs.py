@@ -4,9 +4,9 @@ import numpy as np
 
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.traffic import overlapped, touched_bytes
-from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.planning import dtypes
 from tensoralg.planning.matrices import MatrixProduct, matrix_products
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Step
 
 _CALL_SECONDS = 5e-6

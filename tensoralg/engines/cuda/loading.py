@@ -7,8 +7,8 @@ from typing import Any, cast
 from tensoralg.engines.cuda import compiler
 from tensoralg.engines.cuda.generated import Generated
 from tensoralg.engines.cuda.routes import DeviceRoute, Launch, Target
-from tensoralg.kernels.indexing import round_up
 from tensoralg.planning.programs import Lifetime, Program, place
+from tensoralg.planning.rounding import round_up
 from tensoralg.planning.steps import FULL_ALIGNMENT
 
 # Small buffers are not reused, up to a total, so that branches of a tree can run side by side.

@@ -14,9 +14,9 @@ from tensoralg.engines.cuda.loading import LoadedProgram
 from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import RouteError, Target
 from tensoralg.kernels.fingerprint import fingerprint
-from tensoralg.kernels.indexing import round_up
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program, assemble
+from tensoralg.planning.rounding import round_up
 from tensoralg.planning.routing import Task
 from tensoralg.planning.stages import Stage
 from tensoralg.planning.steps import FULL_ALIGNMENT, Step, reach

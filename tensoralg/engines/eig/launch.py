@@ -4,6 +4,8 @@ import dataclasses
 
 import numpy as np
 
+from tensoralg.planning.rounding import ceil_div, round_up
+
 WARP = 32
 LARGEST_FOR_KERNEL = 512
 _LARGEST_BLOCK = 256  # The kernel's launch bound.
@@ -39,7 +41,7 @@ def plan_launch(
     memory_limit: int | None = None,
 ) -> Launch:
     teams = WARP if n <= _LARGEST_FOR_ONE_THREAD else 1
-    threads = min(-(-n // WARP) * WARP, _LARGEST_BLOCK)
+    threads = min(round_up(n, WARP), _LARGEST_BLOCK)
     # An odd pitch spreads a column over all banks of shared memory.
     pitch = n | 1 if teams == 1 else n
     line_bytes = n * teams * np.promote_types(dtype, np.float64).itemsize
@@ -48,7 +50,7 @@ def plan_launch(
     wanted = matrices if matrices * matrix_bytes <= _BYTES_WORTH_KEEPING_NEAR else 1
     near = min(wanted, (shared_limit - _LINES * line_bytes) // matrix_bytes)
 
-    blocks = min(-(-count // teams), 2**31 - 1)
+    blocks = min(ceil_div(count, teams), 2**31 - 1)
     far_per_block = (matrices - near) * matrix_bytes
     if far_per_block:
         allowed = _FAR_BYTES if memory_limit is None else min(memory_limit, _FAR_BYTES)

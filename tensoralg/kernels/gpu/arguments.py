@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Protocol
 
 from tensoralg.kernels.formulas import SCALAR_BYTES, scalar_count
-from tensoralg.kernels.indexing import round_up
 from tensoralg.kernels.ir import KernelSpec
+from tensoralg.planning.rounding import round_up
 from tensoralg.planning.steps import Step
 
 MOST_ARGUMENT_BYTES = 4096  # CUDA's limit

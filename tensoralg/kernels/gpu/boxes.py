@@ -11,10 +11,11 @@ from math import prod
 
 from tensoralg.kernels import numbers
 from tensoralg.kernels.gpu import intrinsics
-from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
+from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import THREAD, Builder
 from tensoralg.kernels.numbers import Elements
 from tensoralg.kernels.values import INT64, TRUE, UINT32, Value, constant, select
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Access
 
 Box = Mapping[int, int]

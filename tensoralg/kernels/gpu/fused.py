@@ -17,11 +17,12 @@ from tensoralg.kernels.gpu import intrinsics
 from tensoralg.kernels.gpu.arguments import Arguments, KernelCall
 from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile, tile_bytes
 from tensoralg.kernels.gpu.boxes import Fetch, Window, locate
-from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
+from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder, Kernel
 from tensoralg.kernels.numbers import Elements, Number, hold, parts
 from tensoralg.kernels.values import TRUE, Value
 from tensoralg.planning.programs import Lifetime, place
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Access, Modes, Step
 
 _UNROLLED_PRODUCTS = 200  # real multiply-adds in a loop body; more only slows the compiler

@@ -11,7 +11,7 @@ from tensoralg.kernels.gpu.fused import FusedKernel, Phase
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.traffic import overlapped, side_ladder, streams_of, traffic_seconds
-from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Modes, Step, pair_steps
 
 _RESIDENT_THREADS = 1536  # on one multiprocessor, at the usual number of registers

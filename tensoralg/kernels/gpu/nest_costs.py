@@ -5,7 +5,7 @@ from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.nest import CHAIN_THREADS
 from tensoralg.kernels.gpu.nest_schedules import Chain, Nest
 from tensoralg.kernels.gpu.traffic import Stream, overlapped, touched_bytes
-from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning.rounding import ceil_div
 
 _RESIDENT_THREADS = 1536  # on one multiprocessor
 _FEW_POINTS = 2**16  # too few to keep any unit busy

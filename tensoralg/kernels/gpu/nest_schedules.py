@@ -8,8 +8,9 @@ from functools import cached_property
 from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments, KernelCall
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.nest import CHAIN_THREADS, NEST_THREADS, Field, NestKernel
-from tensoralg.kernels.indexing import ceil_div, offset_type, round_up
+from tensoralg.kernels.indexing import offset_type
 from tensoralg.kernels.values import INT64
+from tensoralg.planning.rounding import ceil_div, power_above, power_below, round_up
 from tensoralg.planning.steps import Access, Modes, Step, pair_steps
 
 _TABLE_STEP = 1024  # bytes; tables are padded so that few sizes of kernel are compiled
@@ -55,7 +56,7 @@ class Nest:
         total = self.lanes * self.parts
         extent = self.step.size(self.summed[:1])
         outer_count = self.step.size(self.summed[1:])
-        inner = min(self.lanes, 1 << (extent - 1).bit_length())
+        inner = min(self.lanes, power_above(extent))
         while total // inner > outer_count and total % (2 * inner) == 0:
             inner *= 2
         return inner, total // inner
@@ -122,12 +123,12 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
         guide = max(step.inputs, key=lambda tensor: tensor.size)
         reads_along_sum = guide.size > 1 and guide.memory_order()[-1] in step.summed
         if reads_along_sum and may_split:
-            lanes = _power_below(min(WARP, max(depth // 4, 1)))
+            lanes = power_below(min(WARP, max(depth // 4, 1)))
         # Few results read in a row need no lanes: neighbouring parts continue the row.
         if reads_along_sum or not may_split or (results < WARP and depth < _LONG_SUM):
-            lanes = max(lanes, _power_below(min(WARP, depth, max(wanted_threads // results, 1))))
+            lanes = max(lanes, power_below(min(WARP, depth, max(wanted_threads // results, 1))))
     parts = min(wanted_threads // (results * lanes), depth // (32 * lanes)) if may_split else 1
-    return Nest(step, lanes, _power_below(parts) if parts >= 4 else 1)
+    return Nest(step, lanes, power_below(parts) if parts >= 4 else 1)
 
 
 @dataclass(frozen=True)
@@ -198,7 +199,3 @@ def _fits(step: Step, table_bytes: int) -> bool:
 
 def _reaches_far(step: Step) -> bool:
     return any(offset_type(x.shape, x.strides) == INT64 for x in step.tensors)
-
-
-def _power_below(count: int) -> int:
-    return 1 << (count.bit_length() - 1)

@@ -5,8 +5,8 @@ from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.product_layout import ProductLayout
 from tensoralg.kernels.gpu.traffic import Stream, overlapped, traffic_seconds
-from tensoralg.kernels.indexing import ceil_div
 from tensoralg.planning import dtypes
+from tensoralg.planning.rounding import ceil_div
 
 # Multiply-adds in a cycle of one multiprocessor.
 FLOAT64_RATE = 163.0

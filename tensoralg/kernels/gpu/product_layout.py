@@ -10,9 +10,9 @@ from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile
 from tensoralg.kernels.gpu.boxes import vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS
 from tensoralg.kernels.gpu.intrinsics import WARP
-from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.kernels.numbers import parts
 from tensoralg.planning.dtypes import is_half
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Access, Modes, Step
 
 SPLIT_TILES = 2  # of the columns' input, that the warpgroup method keeps in shared memory

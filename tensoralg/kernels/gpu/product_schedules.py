@@ -16,9 +16,9 @@ from tensoralg.kernels.gpu.product_layout import SPLIT_TILES, Side
 from tensoralg.kernels.gpu.product_writer import keeps_zeros
 from tensoralg.kernels.gpu.traffic import Stream, even_side, side_ladder, streams_of
 from tensoralg.kernels.gpu.warpgroups import LEAST_STAGES
-from tensoralg.kernels.indexing import ceil_div, round_up
 from tensoralg.kernels.numbers import parts
 from tensoralg.planning import dtypes
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Modes, Step
 
 _MOST_INPUTS = 5

@@ -9,10 +9,11 @@ from tensoralg.kernels.gpu.arguments import Arguments
 from tensoralg.kernels.gpu.boxes import Fetch, Sweep, Window, locate, vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Reader, WarpTile
 from tensoralg.kernels.gpu.product_layout import ProductLayout, Side
-from tensoralg.kernels.indexing import ceil_div, digits, offset, offset_type
+from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder
 from tensoralg.kernels.numbers import Elements, Number, hold
 from tensoralg.kernels.values import INT32, INT64, TRUE, UINT32, Value, constant, select
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Access, Modes, contiguous_runs
 
 _RESULTS_AT_ONCE = 32  # that a thread finishes together

@@ -6,7 +6,7 @@ from math import prod
 from tensoralg.caching import memoize
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.hardware import Hardware
-from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Access, Step, reach
 
 _SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and that memory does

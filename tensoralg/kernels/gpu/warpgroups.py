@@ -17,10 +17,11 @@ from tensoralg.kernels.gpu.boxes import vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, Fragment, split
 from tensoralg.kernels.gpu.product_layout import SPLIT_TILES
 from tensoralg.kernels.gpu.product_writer import ProductWriter
-from tensoralg.kernels.indexing import ceil_div, digits, round_up
+from tensoralg.kernels.indexing import digits
 from tensoralg.kernels.ir import THREAD, Buffer
 from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import FLOAT32, INT32, TRUE, UINT32, Value, constant, pack
+from tensoralg.planning.rounding import ceil_div, round_up
 
 LEAST_STAGES = 3
 _QUAD = 4  # levels that lie together in the tile of pieces

@@ -7,6 +7,7 @@ import numpy as np
 
 from tensoralg.planning.paths.cost import HUGE, Rates
 from tensoralg.planning.paths.network import Network, Path, step_modes
+from tensoralg.planning.rounding import ceil_div
 
 # A summed mode counts as this much slower than predicted, so that output modes win ties.
 _SUMMED_TOLL = 1.01
@@ -68,19 +69,19 @@ class Slicer:
 
     def _slices(self, chunks: dict[int, int]) -> int:
         extents = self._network.extents
-        return math.prod(_divide_up(extents[mode], chunk) for mode, chunk in chunks.items())
+        return math.prod(ceil_div(extents[mode], chunk) for mode, chunk in chunks.items())
 
     def _grown(self, chunks: dict[int, int], mode: int) -> dict[int, int]:
         """`chunks` with the fewest pieces of `mode` that still fit."""
         extent = self._network.extents[mode]
-        fewest, most = 1, _divide_up(extent, chunks[mode])
+        fewest, most = 1, ceil_div(extent, chunks[mode])
         while fewest < most:
             middle = (fewest + most) // 2
-            if self._excess(chunks | {mode: _divide_up(extent, middle)}) > 0:
+            if self._excess(chunks | {mode: ceil_div(extent, middle)}) > 0:
                 fewest = middle + 1
             else:
                 most = middle
-        grown = chunks | {mode: _divide_up(extent, most)}
+        grown = chunks | {mode: ceil_div(extent, most)}
         if most == 1:
             del grown[mode]
         return grown
@@ -122,7 +123,7 @@ class Slicer:
         """The predicted time of all slices, each of which takes every step."""
         sizes, work = self._sizes.copy(), self._work.copy()
         for mode, chunk in chunks.items():
-            pieces = math.log(_divide_up(self._network.extents[mode], chunk))
+            pieces = math.log(ceil_div(self._network.extents[mode], chunk))
             sizes[self._tensors_of[mode]] -= pieces
             work[self._steps_of[mode]] -= pieces
         rates, elements = self._rates, _exp(sizes)
@@ -137,11 +138,7 @@ class Slicer:
 
 def _halved(extent: int, chunk: int) -> int:
     """The chunk that cuts `extent` evenly into twice as many pieces as `chunk` does."""
-    return _divide_up(extent, 2 * _divide_up(extent, chunk))
-
-
-def _divide_up(number: int, divisor: int) -> int:
-    return -(-number // divisor)
+    return ceil_div(extent, 2 * ceil_div(extent, chunk))
 
 
 def _exp(logs: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from tensoralg.planning.paths import Rates, choose_slices, path_cost
 from tensoralg.planning.paths.chunks import MOST_SLICES
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.slices.phases import Budget, Phase, intermediates, room_for, workspace_bytes
 from tensoralg.planning.slices.windows import Kind, Slicing, part_of
 from tensoralg.planning.trees import network_of
@@ -170,7 +171,7 @@ class Fitter:
 
 def _half(length: int) -> int:
     grain = _GRAIN if length >= 2 * _LONG_CHUNK else 1
-    return -(-length // (2 * grain)) * grain
+    return ceil_div(length, 2 * grain) * grain
 
 
 def _crowd(phase: Phase) -> list[tuple[Iterable[int], int]]:

@@ -9,6 +9,7 @@ import numpy as np
 
 from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Request
+from tensoralg.planning.rounding import round_up
 from tensoralg.planning.slices.windows import Kind, Slicing
 from tensoralg.planning.steps import FULL_ALIGNMENT, Access
 
@@ -108,4 +109,4 @@ def workspace_bytes(program: Program) -> int:
 def room_for(tensors: list[Access]) -> int:
     """Allocators round each block up, CuPy's and PyTorch's to twice the full alignment."""
     unit = 2 * FULL_ALIGNMENT
-    return sum([-(-tensor.nbytes // unit) * unit for tensor in tensors])
+    return sum([round_up(tensor.nbytes, unit) for tensor in tensors])

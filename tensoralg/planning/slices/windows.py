@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from tensoralg.planning.paths import Strategy
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import EINSUM
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Formula, Modes, Step, dense_strides
 
 _VECTOR_ALIGNMENT = 16  # GPU routes tell apart no alignments between this and the full one
@@ -55,7 +56,7 @@ class Slicing:
         return tuple([m for m in (*step.output.modes, *step.summed) if m in self.chunks])
 
     def pieces(self, mode: int) -> int:
-        return -(-self.problem.step.extents[mode] // self.chunks[mode])
+        return ceil_div(self.problem.step.extents[mode], self.chunks[mode])
 
     @cached_property
     def count(self) -> int:

@@ -9,7 +9,7 @@ from tensoralg.engines.cpu.generated.calls import grouped
 from tensoralg.engines.cpu.generated.products import Lanes
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
-from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Modes
 
 # What a block keeps in the second cache. This, the depths and the share for a product's

@@ -17,9 +17,9 @@ from tensoralg.engines.cpu.generated.views import (
 )
 from tensoralg.kernels.cpu import interleave, nest, product, records, transpose
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
-from tensoralg.kernels.indexing import ceil_div
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning import dtypes, operators
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Access, Formula, Modes
 
 _MOST_SCATTERED_LANES = 16

@@ -8,8 +8,8 @@ import numpy as np
 
 from tensoralg.caching import memoize
 from tensoralg.kernels.cpu.vectors import VectorUnit
-from tensoralg.kernels.indexing import ceil_div
 from tensoralg.planning import dtypes, operators
+from tensoralg.planning.rounding import ceil_div, power_above
 from tensoralg.planning.steps import Formula
 
 CYCLES_PER_SECOND = 4.1e9
@@ -94,7 +94,7 @@ def records_shape(
 ) -> tuple[float, tuple[int, int, int]]:
     """The cycles for each record of this length, and the kernel's lanes, width and pieces."""
     lanes = min(16, unit.lanes(dtype))
-    width = min(lanes, 1 << (length - 1).bit_length())
+    width = min(lanes, power_above(length))
     pieces = ceil_div(length, width)
     cycles = (0.75 + 0.6 * pieces * inputs + width / lanes) * (1 + (dtype.kind == "c"))
     return cycles, (lanes, width, pieces)

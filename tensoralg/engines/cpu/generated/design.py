@@ -10,7 +10,7 @@ from tensoralg.engines.cpu.generated.drafts import Draft
 from tensoralg.engines.cpu.generated.views import View, size
 from tensoralg.kernels.cpu.runtime import FRAME_BYTES, SEAT_HEADER_BYTES
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
-from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Modes, Step
 
 TASK_CYCLES = 16_000  # less is not worth another thread: about three times the handover

@@ -11,7 +11,7 @@ from tensoralg.engines.cpu.generated.drafts import Draft
 from tensoralg.engines.cpu.generated.views import View, modes_of, size
 from tensoralg.kernels.cpu.runtime import MOST_BUFFERS
 from tensoralg.kernels.cpu.vectors import VectorUnit
-from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
 _TASKS_PER_CORE = 8

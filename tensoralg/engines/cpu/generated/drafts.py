@@ -21,7 +21,7 @@ from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
 from tensoralg.kernels.cpu.interleave import MOST_PLANES
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
-from tensoralg.kernels.indexing import ceil_div, round_up
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Formula, Modes, Step
 
 _LONG_RUN = 512  # elements; a longer run gains nothing more

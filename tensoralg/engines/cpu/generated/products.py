@@ -15,7 +15,7 @@ from tensoralg.engines.cpu.generated.drafts import Draft, is_bare_result
 from tensoralg.engines.cpu.generated.views import View, size
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
-from tensoralg.kernels.indexing import ceil_div
+from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Formula, Modes
 
 # A factor is packed, although contiguous, if each of its elements is used this often.
