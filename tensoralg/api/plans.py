@@ -26,7 +26,6 @@ from tensoralg.planning.plan_files import Blueprint
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.slices import Schedule
-from tensoralg.planning.steps import dense_strides
 
 _LAYOUTS_REMEMBERED = 64
 _ROWS_SHOWN = 100  # unless the plan is printed
@@ -49,8 +48,7 @@ class Spec:
         object.__setattr__(self, "dtype", np.dtype(dtype))
 
     def layout(self) -> Layout:
-        strides = tuple(stride * self.dtype.itemsize for stride in dense_strides(self.shape))
-        return Layout(self.shape, strides, self.dtype)
+        return Layout.dense(self.shape, self.dtype)
 
 
 class Plan:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from tensoralg.planning.steps import Modes
-from tensoralg.planning.subscripts import MAX_AXES as MAX_AXES
-from tensoralg.planning.subscripts import Subscripts, Term
+from tensoralg.planning.subscripts import MAX_AXES, Subscripts, Term
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tensoralg.planning.paths import Strategy
-from tensoralg.planning.steps import reach
+from tensoralg.planning.steps import Access, dense_strides, reach
 from tensoralg.planning.subscripts import Subscripts
 from tensoralg.settings import DEFAULTS, Options
 
@@ -19,6 +19,18 @@ class Layout:
     shape: tuple[int, ...]
     strides: tuple[int, ...]  # in bytes, each a multiple of the item size
     dtype: np.dtype
+
+    @staticmethod
+    def of(tensor: Access) -> "Layout":
+        """That of an array with exactly the tensor's axes."""
+        strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
+        return Layout(tensor.shape, strides, tensor.dtype)
+
+    @staticmethod
+    def dense(shape: tuple[int, ...], dtype: np.dtype) -> "Layout":
+        """That of a new array in C order."""
+        strides = tuple([stride * dtype.itemsize for stride in dense_strides(shape)])
+        return Layout(shape, strides, dtype)
 
     def squeezed(self) -> "Layout":
         axes = [axis for axis in zip(self.shape, self.strides) if axis[0] != 1]
@@ -78,9 +90,8 @@ class Request:
     casting: str = "safe"
     operation: Operation = EINSUM
     may_view: bool = False  # whether a transpose or diagonal is returned without a copy
-    expects: tuple[tuple[tuple[int, ...], np.dtype], ...] | None = (
-        None  # a plan's shapes and dtypes
-    )
+    # A plan's shapes and dtypes.
+    expects: tuple[tuple[tuple[int, ...], np.dtype], ...] | None = None
 
     def check_expected(self, layouts: Sequence[Layout]) -> None:
         if self.expects is None:

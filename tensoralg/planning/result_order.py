@@ -3,8 +3,9 @@
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tensoralg.planning.expressions import MAX_AXES, Expression
+from tensoralg.planning.expressions import Expression
 from tensoralg.planning.steps import Access, Modes, dense_strides
+from tensoralg.planning.subscripts import MAX_AXES
 
 
 def numpy_order(expression: Expression, inputs: Sequence[Access], order: str) -> Modes:

@@ -13,7 +13,7 @@ from tensoralg.planning.programs import Program, make_program
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.routing import Router
 from tensoralg.planning.slices import Budget, Schedule, make_schedule
-from tensoralg.planning.steps import Access, Step
+from tensoralg.planning.steps import Step
 from tensoralg.settings import Options
 
 # Slices are divided to about this time: for a bar that moves, for copies that overlap the work
@@ -97,11 +97,6 @@ def with_native_bytes(problem: Problem) -> Problem:
     return replace(problem, step=replace(problem.step, inputs=tuple(inputs), output=output))
 
 
-def layout_of(tensor: Access) -> Layout:
-    strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
-    return Layout(tensor.shape, strides, tensor.dtype)
-
-
 def layouts_of(step: Step) -> tuple[list[Layout], Layout]:
     """Those of arrays that have exactly the axes of the step's inputs and output."""
-    return [layout_of(tensor) for tensor in step.inputs], layout_of(step.output)
+    return [Layout.of(tensor) for tensor in step.inputs], Layout.of(step.output)

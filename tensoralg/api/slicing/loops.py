@@ -8,16 +8,18 @@ from typing import Any, cast
 
 import numpy as np
 
-from tensoralg.api.slicing.executors import executor_of, layout_of, layouts_of, program_of
+from tensoralg.api.slicing.executors import executor_of, layouts_of, program_of
 from tensoralg.api.slicing.progress import Bar
 from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
+from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.slices import Kind, Phase, Schedule, Slicing, Window
-from tensoralg.planning.steps import Access, dense_strides
+from tensoralg.planning.steps import Access
 
 Scalars = tuple[Any, ...]
 Tick = Callable[[int], None]  # is told of slices that have been started
+_Job = Callable[[Slicing, tuple[int, ...]], Problem]
 
 # On a GPU, longer work waits for its slices as it goes, or Ctrl-C would find them all queued.
 _PACED_SECONDS = 1.0
@@ -56,18 +58,18 @@ class Sums:
 
     def __init__(self, slicing: Slicing, library: Library) -> None:
         self._slicing, self._library = slicing, library
-        self._runners: dict[tuple[str, tuple[int, ...]], Runner] = {}
+        self._runners: dict[tuple[_Job, tuple[int, ...]], Runner] = {}
 
     def add(self, window: Window, total: Array, term: Array) -> None:
-        self._runner("merge", window)((total, term), total, ())
+        self._runner(Slicing.merge, window)((total, term), total, ())
 
     def finish(self, window: Window, total: Array, target: Array, scalars: Scalars) -> None:
-        self._runner("finish", window)((total,), target, scalars)
+        self._runner(Slicing.finish, window)((total,), target, scalars)
 
-    def _runner(self, job: str, window: Window) -> Runner:
+    def _runner(self, job: _Job, window: Window) -> Runner:
         runner = self._runners.get((job, window.sizes))
         if runner is None:
-            problem = getattr(self._slicing, job)(window.sizes)
+            problem = job(self._slicing, window.sizes)
             program = program_of(problem, self._library.on_gpu)
             runner = executor_of(program, self._library, *layouts_of(problem.step))
             self._runners[job, window.sizes] = runner
@@ -186,7 +188,7 @@ class ScheduleRunner:
         return wait
 
     def _viewer(self, layout: Layout, tensor: Access) -> Callable[[Array], Array]:
-        return self._library.viewer(layout, replace(layout_of(tensor), dtype=layout.dtype))
+        return self._library.viewer(layout, replace(Layout.of(tensor), dtype=layout.dtype))
 
 
 def _allocator(
@@ -198,7 +200,7 @@ def _allocator(
 
 
 def _result_layout(shape: tuple[int, ...], output: Access, axes: tuple[int, ...]) -> Layout:
-    strides = [stride * output.dtype.itemsize for stride in dense_strides(shape)]
+    strides = Layout.dense(shape, output.dtype).strides
     return Layout(tuple([shape[x] for x in axes]), tuple([strides[x] for x in axes]), output.dtype)
 
 

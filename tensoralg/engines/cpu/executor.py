@@ -168,8 +168,7 @@ class _Writer:
             ("out", self._out) if slot == self._last else (f"operand{slot}", self._layouts[slot])
         )
         assert layout is not None
-        strides = tuple([stride * tensor.dtype.itemsize for stride in tensor.strides])
-        wanted = Layout(tensor.shape, strides, tensor.dtype)
+        wanted = Layout.of(tensor)
         if wanted == layout or (tensor.is_dense and wanted == layout.squeezed()):
             return Array(name, tensor, layout.shape if tensor.is_dense else None)
         viewed = recipe.let(recipe.call(HOST.viewer(layout, wanted), name))

@@ -12,10 +12,10 @@ import numpy as np
 from tensoralg.engines.cpu.recipes import Array, Recipe
 from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS
 from tensoralg.planning import dtypes
-from tensoralg.planning.expressions import MAX_AXES
 from tensoralg.planning.operators import identity
 from tensoralg.planning.routing import Task
 from tensoralg.planning.steps import Access, Step
+from tensoralg.planning.subscripts import MAX_AXES
 
 _BLOCK = 2**16  # points, so that temporaries stay in the cache
 

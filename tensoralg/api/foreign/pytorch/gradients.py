@@ -4,8 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from tensoralg.api.foreign.pairs import Pair
 from tensoralg.arrays.protocols import Array
 from tensoralg.arrays.pytorch import diagonal_view, torch_dtype
@@ -14,7 +12,7 @@ from tensoralg.planning.problems import Problem, build_problem
 from tensoralg.planning.programs import make_program
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.routing import Router
-from tensoralg.planning.steps import Modes, dense_strides
+from tensoralg.planning.steps import Modes
 from tensoralg.planning.subscripts import Subscripts
 
 # What Python and autograd add to each contraction: a third of a 4 x 4 product with its gradients.
@@ -96,7 +94,7 @@ def pairs_are_faster(
         wanted = [needed[member] for member in pair.members]
         inner = build_problem(pair.request, members, None)
         whole -= _training_seconds(inner, members, wanted, router)
-        layouts.append(_dense(inner.expression.shape, inner.step.output.dtype))
+        layouts.append(Layout.dense(inner.expression.shape, inner.step.output.dtype))
         needed.append(any(wanted))
     return whole > 0
 
@@ -108,7 +106,7 @@ def without(items: Sequence[Any], position: int) -> tuple[Any, ...]:
 def _training_seconds(
     problem: Problem, layouts: Sequence[Layout], needed: Sequence[bool], router: Router
 ) -> float:
-    result = _dense(problem.expression.shape, problem.step.output.dtype)
+    result = Layout.dense(problem.expression.shape, problem.step.output.dtype)
     problems = [problem] + [
         build_problem(
             Gradient.of(problem, layouts, position).request,
@@ -119,10 +117,6 @@ def _training_seconds(
         if needed[position]
     ]
     return sum(_CALL_SECONDS + make_program(each, router).seconds for each in problems)
-
-
-def _dense(shape: tuple[int, ...], dtype: np.dtype) -> Layout:
-    return Layout(shape, tuple([dtype.itemsize * step for step in dense_strides(shape)]), dtype)
 
 
 def _is_c_ordered(layout: Layout) -> bool:
