@@ -61,9 +61,8 @@ def main():
     fitted = least_squares(
         residuals, start, loss="soft_l1", f_scale=0.1, diff_step=1e-3, max_nfev=12
     ).x
-    print(
-        f"{len(timed)} kernels; spread {errors(start).std():.1%} before, {errors(fitted).std():.1%} after"
-    )
+    before, after = errors(start).std(), errors(fitted).std()
+    print(f"{len(timed)} kernels; spread {before:.1%} before, {after:.1%} after")
     for (module, name), value in zip(CONSTANTS, np.exp(fitted)):
         print(f"{module.__name__}.{name} = {value:.3g}")
 

@@ -41,7 +41,8 @@ class HostArrays:
 def has_whole_strides(array: np.ndarray) -> bool:
     """False for the likes of one field of a packed record array."""
     itemsize = array.itemsize or 1
-    return not any([stride % itemsize for stride in array.strides])
+    # For a few strides, a list is quicker than a generator.
+    return not any([stride % itemsize for stride in array.strides])  # noqa: C419
 
 
 HOST = HostArrays()
