@@ -11,6 +11,7 @@ from tensoralg.api.slicing.executors import (
     schedule_of,
     with_native_bytes,
 )
+from tensoralg.engines.cpu.numpy_einsum import TINY_TERMS
 from tensoralg.planning.constants import path_for_constants
 from tensoralg.planning.feasibility import check_result_size
 from tensoralg.planning.paths import Path, Strategy, candidate_paths, positional
@@ -19,9 +20,6 @@ from tensoralg.planning.problems import Problem, build_problem
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.slices import Schedule, path_within
 from tensoralg.planning.trees import network_of
-
-# Less work than this runs as one loop nest, which a fixed path would forbid.
-_TINY_TERMS = 1500
 
 
 def make_blueprint(
@@ -36,7 +34,8 @@ def make_blueprint(
     step, strategy, on_gpu = problem.step, request.strategy, place != "cpu"
     # A path does not say which factor is on the left, and that matters for objects.
     keeps_order = step.formula.dtype.kind == "O" and strategy.steps is None
-    is_tiny = step.points * len(layouts) < _TINY_TERMS and len(constants) < 2 and not on_gpu
+    # Tiny work runs as one loop nest, which a fixed path would forbid.
+    is_tiny = step.points * len(layouts) < TINY_TERMS and len(constants) < 2 and not on_gpu
     if not step.inputs or keeps_order or (is_tiny and strategy == Strategy()):
         strategy = Strategy(size_cap=strategy.size_cap)
     else:

@@ -1,6 +1,5 @@
 """``einsum_path``: the order of contraction, in NumPy's form."""
 
-import string
 from dataclasses import replace
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from tensoralg import settings
 from tensoralg.api.einsum import einsum_request
 from tensoralg.api.plans import Spec
+from tensoralg.engines.cpu.numpy_einsum import LETTERS
 from tensoralg.engines.cpu.router import HostRouter
 from tensoralg.planning import reports, subscripts
 from tensoralg.planning.expressions import Expression
@@ -16,8 +16,6 @@ from tensoralg.planning.paths import candidate_paths, path_cost, positional, ste
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.steps import Access, Step
 from tensoralg.planning.trees import network_of
-
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def einsum_path(*arguments: Any, optimize: Any = True) -> tuple[list[Any], str]:
@@ -62,7 +60,7 @@ def einsum_path(*arguments: Any, optimize: Any = True) -> tuple[list[Any], str]:
 
 def _with_letters(expression: Expression) -> Expression:
     """NumPy shows the integers 0 to 51 as letters."""
-    letters: dict[Any, str] = dict(enumerate(_LETTERS))
+    letters: dict[Any, str] = dict(enumerate(LETTERS))
     if not all(label in letters for label in expression.labels):
         return expression
     return replace(expression, labels=tuple(letters[label] for label in expression.labels))

@@ -10,15 +10,9 @@ from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.numbers import Elements, Number
 from tensoralg.kernels.values import Operand, Value, as_value
 from tensoralg.planning.operators import identity
-from tensoralg.planning.steps import Access, Formula, Step
+from tensoralg.planning.steps import Access, Formula
 
 SCALAR_BYTES = 16
-
-
-def scalar_count(step: Step) -> int:
-    """How many of the call's scalars a kernel for this step takes."""
-    positions = [step.formula.alpha, *[tensor.scale for tensor in step.tensors]]
-    return max((position + 1 for position in positions if position is not None), default=0)
 
 
 def pack_scalars(scalars: Sequence[complex], dtype: np.dtype) -> bytes:

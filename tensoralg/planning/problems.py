@@ -139,12 +139,7 @@ def _out_access(modes: Modes, layout: Layout) -> Access:
     output = _access(modes, layout)
     if 0 in output.strides and 0 not in output.shape:
         raise ValueError("out has a stride of zero, so several results would share one element")
-    return _over(output, output.memory_order())
-
-
-def _over(tensor: Access, modes: Modes) -> Access:
-    shape = tuple([tensor.shape[tensor.modes.index(mode)] for mode in modes])
-    return Access(modes, shape, tuple(map(tensor.stride, modes)), tensor.dtype)
+    return output.over(output.memory_order())
 
 
 def _without_broadcasts(inputs: list[Access], output: Access) -> list[Access]:
@@ -153,7 +148,7 @@ def _without_broadcasts(inputs: list[Access], output: Access) -> list[Access]:
     for position, tensor in enumerate(inputs):
         if 0 in tensor.strides:
             modes = tuple(m for m in tensor.modes if tensor.stride(m) or m not in present)
-            inputs[position] = _over(tensor, modes)
+            inputs[position] = tensor.over(modes)
             present.update(modes)
     for mode, extent in zip(output.modes, output.shape):
         if mode not in present:  # only `out` is longer than 1 along it

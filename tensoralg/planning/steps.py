@@ -17,6 +17,7 @@ import numpy as np
 from tensoralg.planning import dtypes
 
 FULL_ALIGNMENT = 256
+VECTOR_ALIGNMENT = 16  # GPU routes tell apart no alignments between this and the full one
 
 Modes = tuple[int, ...]
 
@@ -68,6 +69,12 @@ class Access:
         """The modes from slowest to fastest."""
         ranked = sorted(zip(self.strides, self.modes), key=lambda pair: -abs(pair[0]))
         return tuple([mode for _, mode in ranked])
+
+    def over(self, modes: Modes) -> "Access":
+        """The same tensor with only these modes, in this order."""
+        shape = tuple([self.shape[self.modes.index(mode)] for mode in modes])
+        strides = tuple(map(self.stride, modes))
+        return Access(modes, shape, strides, self.dtype, self.alignment, self.unary, self.scale)
 
 
 @dataclass(frozen=True, slots=True)
@@ -224,6 +231,12 @@ def pair_steps(step: Step) -> list[tuple[tuple[int, ...], frozenset[int], frozen
         alive[number] = looped & frozenset(step.output.modes).union(*alive.values())
         operations.append((group, looped, alive[number]))
     return operations
+
+
+def scalar_count(step: Step) -> int:
+    """How many of the call's scalars the step takes."""
+    positions = [step.formula.alpha, *[tensor.scale for tensor in step.tensors]]
+    return max((position + 1 for position in positions if position is not None), default=0)
 
 
 def flops(step: Step) -> int:

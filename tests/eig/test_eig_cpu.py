@@ -7,8 +7,8 @@ import pytest
 import threadpoolctl
 
 import tensoralg as ta
+from tensoralg.engines.cpu.blas_pool import blas_libraries, limited_blas
 from tensoralg.engines.eig import cpu
-from tensoralg.engines.eig.blas_pool import blas_libraries, limited_blas
 
 
 def blas_threads():

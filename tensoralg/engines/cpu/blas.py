@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from tensoralg.engines.cpu.blas_pool import limited_blas
 from tensoralg.engines.cpu.processor import vector_bytes
 from tensoralg.engines.cpu.recipes import Array, Recipe
 from tensoralg.engines.cpu.routes import BYTES_PER_SECOND, CALL_SECONDS
@@ -113,8 +114,6 @@ class Matmul:
         return target
 
     def _limited(self, *stacks: np.ndarray) -> Any:
-        from tensoralg.engines.eig.blas_pool import limited_blas
-
         assert self.threads is not None
         with limited_blas(self.threads):
             return np.matmul(*stacks)

@@ -17,11 +17,11 @@ from tensoralg.planning.requests import EINSUM, Request
 from tensoralg.planning.routing import Router, Task
 from tensoralg.planning.steps import Modes, Step
 
-_LETTERS = string.ascii_uppercase + string.ascii_lowercase
+LETTERS = string.ascii_uppercase + string.ascii_lowercase  # for NumPy's labels 0 to 51
 _MOST_OPERANDS = 31
 _TERM_SECONDS = 1.2e-9  # for each operand at each point of the nest
 _MOST_ROUNDINGS = 1000  # it adds terms one by one, where BLAS and the ufuncs add in pieces
-_TINY_TERMS = 1500  # fewer take less time than a second call of any kind
+TINY_TERMS = 1500  # fewer take less time than a second call of any kind
 
 
 def tasks(router: Router, step: Step) -> Iterator[Task]:
@@ -68,10 +68,10 @@ def tiny_runner(request: Request, expression: Expression, given: list[np.dtype])
     """The whole of a tiny, already checked call as one loop nest, with no plan at all."""
     points = len(expression.inputs)
     for extent in expression.extents:
-        points = min(points * extent, _TINY_TERMS)
+        points = min(points * extent, TINY_TERMS)
     is_view = len(expression.inputs) == 1 and len(expression.output) == len(expression.extents)
     if (
-        not 0 < points < _TINY_TERMS
+        not 0 < points < TINY_TERMS
         or not _fits(len(expression.inputs), len(expression.extents))
         or request.operation != EINSUM
         or request.options.engine != "auto"
@@ -103,10 +103,10 @@ def view_runner(expression: Expression) -> Runner | None:
 
 
 def _fits(operand_count: int, mode_count: int) -> bool:
-    return 0 < operand_count <= _MOST_OPERANDS and mode_count <= len(_LETTERS)
+    return 0 < operand_count <= _MOST_OPERANDS and mode_count <= len(LETTERS)
 
 
 def _spell(inputs: Iterable[Modes], output: Modes, modes: Iterable[int]) -> str:
-    letters = dict(zip(modes, _LETTERS))
+    letters = dict(zip(modes, LETTERS))
     terms = ["".join([letters[mode] for mode in term]) for term in (*inputs, output)]
     return ",".join(terms[:-1]) + "->" + terms[-1]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tensoralg.caching import memoize
+from tensoralg.engines.cpu.blas_pool import blas_libraries
 
 
 def thread_count(requested: int | None) -> int:
@@ -46,9 +47,7 @@ def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:
 
 @memoize(1)
 def _blas_pools() -> list[Any]:
-    from threadpoolctl import ThreadpoolController
-
-    return ThreadpoolController().select(user_api="blas").lib_controllers
+    return blas_libraries().lib_controllers
 
 
 @memoize(1)

@@ -11,10 +11,9 @@ from tensoralg.caching import BoundedCache
 from tensoralg.engines.cuda.devices import current_hardware
 from tensoralg.engines.cuda.variants import Variant, with_alignments
 from tensoralg.planning.programs import Program
-from tensoralg.planning.steps import FULL_ALIGNMENT
+from tensoralg.planning.steps import FULL_ALIGNMENT, VECTOR_ALIGNMENT
 
 _VARIANTS_KEPT = 32
-_VECTOR_ALIGNMENT = 16
 
 
 class DeviceExecutor:
@@ -76,4 +75,4 @@ def _alignment(address: int) -> int:
     """Routes only tell apart a few alignments, so a moving view needs few plans."""
     if address % FULL_ALIGNMENT == 0:
         return FULL_ALIGNMENT
-    return min(address & -address, _VECTOR_ALIGNMENT)
+    return min(address & -address, VECTOR_ALIGNMENT)

@@ -17,9 +17,8 @@ from tensoralg.planning.steps import Access, Step
 
 # A kernel made for one shape costs a compile, so it must save this much on every call.
 SPECIALISING_SECONDS = 4e-6
-BRIEF_SECONDS = (
-    22e-6  # a step that is this quick without one would need some 10,000 calls to repay it
-)
+# A step that is this quick without one would need some 10,000 calls to repay it.
+BRIEF_SECONDS = 22e-6
 # Bytes of shared memory, and threads. The first was best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
 _PRODUCTS_OFFERED = 1  # unless tuning

@@ -5,8 +5,8 @@ import functools
 
 import numpy as np
 
+from tensoralg.engines.cpu.blas_pool import limited_blas
 from tensoralg.engines.cpu.threads import run_parallel, thread_count
-from tensoralg.engines.eig.blas_pool import limited_blas
 from tensoralg.engines.eig.outcome import Outcome, Status, blank_outcome
 
 # LAPACK takes about 0.25 us for each entry of a small matrix, so this is half a millisecond.

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Protocol
 
-from tensoralg.kernels.formulas import SCALAR_BYTES, scalar_count
+from tensoralg.kernels.formulas import SCALAR_BYTES
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning.rounding import round_up
-from tensoralg.planning.steps import Step
+from tensoralg.planning.steps import Step, scalar_count
 
 MOST_ARGUMENT_BYTES = 4096  # CUDA's limit
 

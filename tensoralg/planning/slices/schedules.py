@@ -101,9 +101,7 @@ def _describe(budget: Budget) -> str:
 
 
 def _in_memory_order(tensor: Access) -> Access:
-    modes = tensor.memory_order()
-    shape = tuple([tensor.shape[tensor.modes.index(mode)] for mode in modes])
-    return replace(tensor, modes=modes, shape=shape, strides=tuple(map(tensor.stride, modes)))
+    return tensor.over(tensor.memory_order())
 
 
 def _splits(problem: Problem, path: Path, budget: Budget, rates: Rates) -> Iterator[Split]:

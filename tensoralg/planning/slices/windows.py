@@ -11,9 +11,16 @@ from tensoralg.planning.paths import Strategy
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import EINSUM
 from tensoralg.planning.rounding import ceil_div
-from tensoralg.planning.steps import FULL_ALIGNMENT, Access, Formula, Modes, Step, dense_strides
-
-_VECTOR_ALIGNMENT = 16  # GPU routes tell apart no alignments between this and the full one
+from tensoralg.planning.steps import (
+    FULL_ALIGNMENT,
+    VECTOR_ALIGNMENT,
+    Access,
+    Formula,
+    Modes,
+    Step,
+    dense_strides,
+    scalar_count,
+)
 
 Sizes = tuple[int, ...]  # an extent for each sliced mode, in loop order
 
@@ -83,9 +90,7 @@ class Slicing:
     @cached_property
     def scalar_count(self) -> int:
         """The scalars that the problem reads. Later terms take a 1 after them, as their beta."""
-        step = self.problem.step
-        positions = [step.formula.alpha, *[tensor.scale for tensor in step.tensors]]
-        return max((position + 1 for position in positions if position is not None), default=0)
+        return scalar_count(self.problem.step)
 
     @property
     def usual(self) -> "Kind":
@@ -138,9 +143,7 @@ class Slicing:
         else:
             for mode, chunk in self.chunks.items():
                 hops |= chunk * whole.stride(mode) * whole.dtype.itemsize
-        alignment = (
-            min(hops & -hops, _VECTOR_ALIGNMENT) if hops % FULL_ALIGNMENT else FULL_ALIGNMENT
-        )
+        alignment = min(hops & -hops, VECTOR_ALIGNMENT) if hops % FULL_ALIGNMENT else FULL_ALIGNMENT
         modes = tuple([whole.modes[axis] for axis in axes])
         return replace(whole, modes=modes, shape=shape, strides=strides, alignment=alignment)
 

@@ -13,8 +13,9 @@ from tensoralg.engines.cpu.generated.pool import pool
 from tensoralg.engines.cpu.threads import thread_count
 from tensoralg.kernels.cpu.runtime import FRAME_BYTES, SEAT_HEADER_BYTES
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
-from tensoralg.kernels.formulas import SCALAR_BYTES, pack_scalars, scalar_count
+from tensoralg.kernels.formulas import SCALAR_BYTES, pack_scalars
 from tensoralg.planning.rounding import round_up
+from tensoralg.planning.steps import scalar_count
 from tensoralg.settings import Options
 
 # Where a tensor starts: a position in the call's arrays, and a number of bytes into that array.
