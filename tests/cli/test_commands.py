@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -148,6 +149,15 @@ def test_bench_on_npy_operands_from_start_to_end(tmp_path):
     table = list(csv.DictReader((tmp_path / "run.csv").read_text().splitlines()))
     assert [(r["contender"], r["status"]) for r in table] == [("tensoralg", "ok"), ("numpy", "ok")]
     assert float(table[1]["tensoralg_speed_up"]) == result.speed_up("numpy")
+
+
+@pytest.mark.parametrize(("name", "best_peer"), [("h100", "1.77"), ("epyc", "2.06")])
+def test_published_runs_open_whole(name, best_peer, capsys):
+    path = Path(__file__).parents[2] / "benchmarks" / "results" / f"{name}.json"
+    assert main(["report", str(path)]) == 0
+    printed = capsys.readouterr().out
+    assert best_peer in printed
+    assert all(result["name"] in printed for result in json.loads(path.read_text())["results"])
 
 
 def test_report_takes_the_best_peer_anew_and_keeps_names_as_text(tmp_path, capsys):
