@@ -48,6 +48,14 @@ def test_calls_reach_tensoralg(xp, name):
         ROUTED[name](ta.Tensor(a), b)
 
 
+@pytest.mark.parametrize("function", [np.max, np.min, np.maximum.reduce])
+def test_an_extreme_needs_elements_only_along_its_axis(xp, function):
+    for shape in (0, 0), (0, 3):
+        with pytest.raises(ValueError, match="no identity"):
+            function(ta.Tensor(xp.zeros(shape)), axis=0)
+    assert function(ta.Tensor(xp.zeros((3, 0))), axis=0).shape == (0,)
+
+
 def test_einsum_path_and_transpose(xp):
     x = ta.Tensor(xp.zeros((2, 3)))
     assert np.einsum_path("ij,kj", x, x)[0] == ["einsum_path", (0, 1)]

@@ -149,9 +149,10 @@ def _reduction_call(
     result = result if dtype is None else np.dtype(dtype)
     if not dtypes.is_number(result) or not np.can_cast(given, result, "same_kind"):
         return None
-    if needs_order and 0 in shape:
-        return None
     labels = translations.reduction(shape, axis)
+    if needs_order and any(shape[each] == 0 for each in set(labels[0][0]) - set(labels[1])):
+        # Left to CuPy, this would pass whenever the result is empty too.
+        raise ValueError(f"zero-size array to reduction operation {op}imum which has no identity")
     call = _call(labels, [shape], result, "K", Operation(reduce=op))
     kept = tuple([size if axis in labels[1] else 1 for axis, size in enumerate(shape)])
     return None if call is None else (call, kept)
