@@ -1,5 +1,6 @@
 import asyncio
 import contextlib
+import os
 import subprocess
 import sys
 import threading
@@ -122,3 +123,13 @@ def test_children_work_whatever_other_threads_were_doing(cold, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(Path(ta.__file__).parents[1]))
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
     assert done.stdout.split() == ["store", "0", "compile", "0", "spawn", "0"], done.stderr
+
+
+@pytest.mark.parametrize(("start", "calls"), [("cold", 2), ("warm", 3)])
+def test_calls_work_after_the_main_thread_has_returned(start, calls, monkeypatch):
+    script = Path(__file__).with_name("exiting.py")
+    folders = Path(ta.__file__).parents[1], script.parents[1]
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
+    command = [sys.executable, script, start]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=100)
+    assert done.stdout.split() == ["True"] * calls, done.stderr

@@ -33,10 +33,19 @@ _first_allowed_cores = functools.cache(_allowed_cores)
 
 
 def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:
-    """Run each job on a thread of its own, the first on this one, and wait for all."""
-    futures = [_pool().submit(job) for job in jobs[1:]]
+    """Run each job on a thread of its own, the first on this one, and wait for all.
+
+    Python's pools take no work once the main thread has returned. This thread then does it.
+    """
+    futures = []
     try:
-        for job in jobs[:1]:
+        try:
+            for job in jobs[1:]:
+                futures.append(_pool().submit(job))
+        except RuntimeError as refusal:
+            if "shutdown" not in str(refusal):  # after any other failure the job may be queued
+                raise
+        for job in (*jobs[:1], *jobs[1 + len(futures) :]):
             job()
     finally:
         errors = [future.exception() for future in futures]

@@ -35,10 +35,12 @@ def compile_together(specs: Iterable[KernelSpec], architecture: str) -> None:
 
     missing = [spec for spec in dict.fromkeys(specs) if (spec, architecture) not in _codes]
     if len(missing) > 1:
-        from concurrent.futures import ThreadPoolExecutor
+        # With no threads to be had, as while Python exits, each is compiled when it is loaded.
+        with contextlib.suppress(RuntimeError):
+            from concurrent.futures import ThreadPoolExecutor
 
-        with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1, 16)) as pool:
-            list(pool.map(attempt, missing))
+            with ThreadPoolExecutor(min(len(missing), os.cpu_count() or 1, 16)) as pool:
+                list(pool.map(attempt, missing))
 
 
 def compile_source(text: str, architecture: str) -> bytes:
