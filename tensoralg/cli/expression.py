@@ -84,7 +84,7 @@ class Expression:
     def flops(self) -> float:
         """Real arithmetic along opt_einsum's default path: one yardstick for every library."""
         if len(self.inputs) == 1:
-            return float(self.elements(self.inputs[0]) - self.elements(self.output))
+            return float(max(self.elements(self.inputs[0]) - self.elements(self.output), 0))
         shapes = map(self.shape, self.inputs)
         return float(opt_einsum.contract_path(self.subscripts, *shapes, shapes=True)[1].opt_cost)
 

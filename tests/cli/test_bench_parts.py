@@ -35,6 +35,10 @@ def test_work_counts_complex_products_and_diagonals():
     assert einsum_work(Case("", "", "ii->", ((5, 5),), "float32")) == (4, 4 * 6)
 
 
+def test_an_empty_sum_is_no_work():
+    assert einsum_work(Case("", "", "ij->i", ((5, 0),), "float32")) == (0, 4 * 5)
+
+
 @pytest.mark.parametrize(
     "case",
     [
