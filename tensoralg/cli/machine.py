@@ -48,9 +48,9 @@ def gpus() -> list[str]:
 
 def versions() -> dict[str, str]:
     """Versions of the installed packages that bear on speed. None of them is imported."""
-    found = {
-        package.name: package.version
-        for package in importlib.metadata.distributions()
-        if _PACKAGES.fullmatch((package.name or "").lower())
-    }
-    return {"python": platform.python_version(), **dict(sorted(found.items()))}
+    found: dict[str, tuple[str, str]] = {}
+    for package in importlib.metadata.distributions():
+        if _PACKAGES.fullmatch(key := (package.name or "").lower().replace("_", "-")):
+            # Of two copies, the earlier on sys.path is the one that gets imported.
+            found.setdefault(key, (package.name, package.version))
+    return {"python": platform.python_version(), **dict(sorted(found.values()))}

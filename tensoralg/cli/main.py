@@ -32,13 +32,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Labels may be any letter.
     try:
         arguments = _parse(sys.argv[1:] if argv is None else argv)
-        return pkgutil.resolve_name(f"tensoralg.cli.{arguments.handler}")(arguments)
+        status = pkgutil.resolve_name(f"tensoralg.cli.{arguments.handler}")(arguments)
+        sys.stdout.flush()  # At exit, a closed pipe could no longer be handled.
+        return status
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (UsageError, OSError) as error:
-        named = isinstance(error, OSError) and error.filename
-        message = f"{error.filename}: {error.strerror}" if named else one_line(error)  # type: ignore
+        message = one_line(error)
+        if isinstance(error, OSError) and error.filename:
+            message = f"{error.filename}: {error.strerror}"
         print(f"tensoralg: error: {message}", file=sys.stderr)
         return 2
     except KeyboardInterrupt:

@@ -1,5 +1,6 @@
 import csv
 import json
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -205,3 +206,38 @@ def test_missing_cupy_comes_with_its_install_command(monkeypatch, capsys):
     assert ["numpy", np.__version__] in rows_of(output) and machine.processor() in output
     assert main(["bench", "--device", "cuda"]) == 2
     assert "pip install" in capsys.readouterr().err
+
+
+def test_versions_are_those_of_the_packages_that_get_imported(tmp_path, monkeypatch):
+    (tmp_path / "numpy-0.1.dist-info").mkdir()
+    (tmp_path / "numpy-0.1.dist-info" / "METADATA").write_text("Name: NumPy\nVersion: 0.1\n")
+    monkeypatch.setattr(sys, "path", [*sys.path, str(tmp_path)])
+    versions = machine.versions()
+    assert versions["numpy"] == np.__version__ and "0.1" not in versions.values()
+
+
+def test_a_closed_pipe_ends_quietly(monkeypatch):
+    monkeypatch.delenv("PYTHONUNBUFFERED", raising=False)
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "tensoralg", "explain", "ij,jk", "2x3", "3x4"]
+    with open(writer, "wb") as pipe:
+        done = subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE, text=True)
+    assert (done.returncode, done.stderr) == (1, "")
+
+
+def test_an_empty_expression_is_not_taken_for_none(capsys):
+    assert main(["bench", "", "()", "--list"]) == 0
+    assert rows_of(capsys.readouterr().out)[3:] == [["custom", "float64"]]
+
+
+@pytest.mark.parametrize(
+    ("field", "value"), [("options", 3), ("absent", []), ("shapes", None), ("timings", {})]
+)
+def test_a_damaged_run_names_the_field(field, value, tmp_path, capsys):
+    path = Path(save_run(tmp_path / "run.json", {"x": [1]}))
+    content = json.loads(path.read_text())
+    (content if field in content else content["results"][0])[field] = value
+    path.write_text(json.dumps(content))
+    assert main(["report", str(path)]) == 2
+    assert f"missing or wrong field '{field}'" in capsys.readouterr().err

@@ -83,7 +83,7 @@ def _measure(run: Run, cases: list[Case], peers: list[str], arguments: Namespace
 
 def _timeout(run: Run, arguments: Namespace) -> float:
     """The shipped CPU workloads take milliseconds, so a peer that needs seconds has lost."""
-    shipped = run.suite == "einsum" and not (arguments.expression or arguments.workloads)
+    shipped = run.suite == "einsum" and not _has_own_cases(arguments)
     return arguments.timeout or (5 if shipped and run.device == "cpu" else 60)
 
 
@@ -121,15 +121,16 @@ def _choose_device(wanted: str | None) -> tuple[str, str]:
     return "cpu", machine.processor()
 
 
+def _has_own_cases(arguments: Namespace) -> bool:
+    return arguments.expression is not None or arguments.workloads is not None
+
+
 def _cases(arguments: Namespace, device: str) -> list[Case]:
-    if (arguments.expression or arguments.workloads) and arguments.suite in (
-        "traces",
-        "primitives",
-    ):
+    if _has_own_cases(arguments) and arguments.suite in ("traces", "primitives"):
         raise UsageError(f"--{arguments.suite} takes no expression or workload file")
-    if arguments.expression and arguments.workloads:
-        raise UsageError("give an expression or --workloads, not both")
-    if arguments.expression:
+    if arguments.expression is not None:  # An empty one stands for a scalar.
+        if arguments.workloads:
+            raise UsageError("give an expression or --workloads, not both")
         return [workloads.typed_case(arguments.expression, arguments.shapes, arguments.dtype)]
     if arguments.dtype:
         raise UsageError("--dtype goes with an expression; a workload names its own dtype")

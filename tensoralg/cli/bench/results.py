@@ -5,9 +5,9 @@ import dataclasses
 import io
 import json
 import statistics
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_origin
 
 from tensoralg.cli.bench.model import OURS
 from tensoralg.cli.terminal import UsageError
@@ -40,7 +40,7 @@ class Result:
     name: str
     family: str
     subscripts: str
-    shapes: Any
+    shapes: Sequence[Sequence[int]]
     dtype: str
     source: str
     flops: float
@@ -126,6 +126,8 @@ def read_run(path: Path) -> Run:
             _record(Result, row, timings={n: _record(Timing, t) for n, t in row["timings"].items()})
             for row in content["results"]
         ]
+        if any(OURS not in result.timings for result in results):
+            raise KeyError("timings")
         return _record(Run, content, results=results)
     except (KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: missing or wrong field {error}") from None
@@ -135,7 +137,7 @@ def _record(kind: Any, content: dict[str, Any], **converted: Any) -> Any:
     values = {field.name: content[field.name] for field in dataclasses.fields(kind)}
     for field in dataclasses.fields(kind):
         numeric = field.type in (float, float | None, int | None)
-        allowed = int | field.type if numeric else str if field.type is str else object
+        allowed: Any = int | field.type if numeric else get_origin(field.type) or field.type
         if not isinstance(values[field.name], allowed):
             raise KeyError(field.name)
     return kind(**values | converted)
