@@ -143,6 +143,18 @@ def test_autocast(random, device):
     torch.testing.assert_close(*gradients, rtol=0.02, atol=0.05)
 
 
+def test_autocast_reaches_into_torch_func(random, device):
+    a = random(4, 4, dtype=torch.float32)
+
+    def transformed(einsum):
+        result, backward = torch.func.vjp(lambda x: einsum("ij,jk", a, x), a)
+        return result, *backward(result), torch.func.vmap(lambda x: einsum("ij,j", a, x))(a)
+
+    with torch.autocast(device, torch.bfloat16):
+        results, expected = transformed(ta.einsum), transformed(torch.einsum)
+    torch.testing.assert_close(results, expected, rtol=0.02, atol=0.05)
+
+
 def test_torch_func(random):
     stack, matrix = random(3, 5, 3), random(3, 3)
 

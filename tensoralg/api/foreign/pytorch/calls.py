@@ -109,7 +109,7 @@ def _bind(request: Request, tensors: Sequence[Array], out: Array | None) -> Runn
         return view_runner(request, layouts[0])
     if out is not None or request.operation != EINSUM:
         return _runner_without_gradients(request, tensors, out)
-    if _autocasts() and request.dtype is None and len(tensors) > 1:
+    if _is_autocast(request, tensors):
         return _autocasting_runner(request)
     return _differentiable_runner(request, tensors, layouts)
 
@@ -139,6 +139,10 @@ def _runner_without_gradients(
         return result
 
     return run_checked
+
+
+def _is_autocast(request: Request, tensors: Sequence[Array]) -> bool:
+    return _autocasts() and request.dtype is None and len(tensors) > 1
 
 
 def _autocasting_runner(request: Request) -> Runner:
@@ -209,6 +213,8 @@ def _transformed(request: Request, tensors: Sequence[Array], out: Array | None) 
     request.check_expected(layouts)
     if view_layout(request, layouts) is not None:
         return view_runner(request, layouts[0])(tensors, None, ())
+    if _is_autocast(request, tensors):
+        return _autocasting_runner(request)(tensors, None, ())
     return TransformedEinsum.apply(derivatives_of(request, tuple(layouts)), None, *tensors)
 
 
