@@ -1,6 +1,7 @@
 """Dask arrays as operands."""
 
 import pickle
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -71,3 +72,9 @@ def test_bad_calls_fail_at_once():
         ta.einsum("i,j", a, a[a > 0])
     with pytest.raises(TypeError, match="out cannot be used"):
         ta.einsum("i,i->i", a, a, out=np.empty(4))
+
+
+def test_objects_in_memory_go_with_a_lazy_operand():
+    lazy, thirds = da.arange(4, chunks=2), np.array([Fraction(1, 3)] * 4)
+    assert ta.einsum("i,i", lazy, thirds).compute() == 2
+    assert list(ta.einsum("i,", lazy, Fraction(1, 3)).compute()) == list(np.arange(4) * thirds)

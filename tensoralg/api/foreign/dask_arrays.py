@@ -30,7 +30,7 @@ def call(recipe: Recipe, operands: Sequence[Any], out: Any, *unused: Any) -> Any
         raise TypeError("out cannot be used with Dask arrays, whose result is lazy")
     if request.operation != EINSUM:
         raise TypeError("Dask arrays work in einsum and tensordot; use map_blocks for the rest")
-    arrays = [dask.array.asarray(operand) for operand in operands]
+    arrays = [_as_dask_array(operand) for operand in operands]
     for position, array in enumerate(arrays):
         if any(map(math.isnan, array.shape)):
             raise ValueError(
@@ -50,6 +50,13 @@ def call(recipe: Recipe, operands: Sequence[Any], out: Any, *unused: Any) -> Any
     for pair in split_into_pairs(problem, [array.shape for array in arrays], rates):
         arrays.append(_blockwise(pair.request, [arrays[member] for member in pair.members]))
     return arrays[-1]
+
+
+def _as_dask_array(operand: Any) -> Any:
+    try:
+        return dask.array.asarray(operand)
+    except NotImplementedError:  # Dask cannot choose chunks for objects, whose size it cannot tell
+        return dask.array.asarray(operand, chunks=-1)
 
 
 def _blockwise(request: Request, arrays: Sequence[Any]) -> Any:
