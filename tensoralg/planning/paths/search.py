@@ -21,7 +21,8 @@ from tensoralg.planning.paths.simplify import join_smallest_first, simplify
 from tensoralg.planning.paths.strategy import Strategy
 from tensoralg.planning.paths.tournament import Search
 
-_MOST_SMALL = 6
+# Up to so many operands, a path search is exact and can offer rival paths.
+MOST_SMALL = 6
 _MOST_THOROUGHLY_EXACT = 12
 # With no more combinations of indices than this, all sensible paths take the same time.
 _TINY_LOOP = 1024
@@ -53,7 +54,7 @@ def candidate_paths(network: Network, strategy: Strategy, rates: Rates) -> list[
         return [((0, 1),) if count == 2 else ()]
     if strategy.optimizer is not None:
         return [_following(network, libraries.optimizer_steps(network, strategy.optimizer), rates)]
-    if count <= _MOST_SMALL:
+    if count <= MOST_SMALL:
         return _small_candidates(network, strategy.thorough, rates)
     return [_large_path(without_private_modes(network), strategy.thorough, rates)]
 

@@ -17,7 +17,7 @@ from tensoralg.planning.paths.network import (
     without_private_modes,
 )
 from tensoralg.planning.paths.refining import annealed
-from tensoralg.planning.paths.search import candidate_paths
+from tensoralg.planning.paths.search import MOST_SMALL, candidate_paths
 from tensoralg.planning.paths.strategy import Strategy
 from tensoralg.planning.paths.tournament import trials_for
 
@@ -80,7 +80,7 @@ def _other_choices(network: Network, first: Choice, rates: Rates, limit: int) ->
 
 def _improved(network: Network, path: Path, rates: Rates) -> list[Path]:
     count = len(network.inputs)
-    if count <= 6:
+    if count <= MOST_SMALL:
         return candidate_paths(network, Strategy(thorough=True), rates)
     seconds = busy_seconds(path_cost(network, path, rates), path, rates)
     trials = min(trials_for(count, seconds, rates), _MOST_TRIALS) // 8

@@ -69,10 +69,10 @@ class Fitter:
     def _fastest(self, options: list[Phase], most_seconds: float) -> Phase | None:
         """The fastest that fits, if any is fast enough."""
         for option in sorted(options, key=lambda option: option.seconds):
-            if option.seconds < most_seconds and (phase := self._completed(option)).fits(
-                self._budget
-            ):
-                return phase
+            if option.seconds < most_seconds:
+                phase = self._completed(option)
+                if phase.fits(self._budget):
+                    return phase
         return None
 
     def _along_path(self, whole: Phase) -> Phase:

@@ -18,9 +18,8 @@ LEAST_SIZE_CAP = 2**14
 # From the host's pageable memory through pinned buffers to a GPU, as a round figure.
 _MOVED_BYTES_PER_SECOND = 1.5e10
 _RUN_TOLL_BYTES = 1024  # copied in about the time of one cache miss
-# Python's time for the views and the call of one slice, and the speed of adding two blocks.
-_SLICE_SECONDS = 1e-5
-_MERGE_PASSES = 3
+_SLICE_SECONDS = 1e-5  # Python's time for the views and the call of one slice
+_MERGE_PASSES = 3  # adding one block to another reads both and writes one
 
 
 @dataclass(frozen=True)

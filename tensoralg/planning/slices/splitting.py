@@ -37,10 +37,8 @@ class Part:
 
     def estimate(self, rates: Rates) -> float:
         step = self.problem.step
-        network, room = (
-            network_of(step),
-            self.budget.path_elements(step.formula.dtype, UNCOPIED_SHARE),
-        )
+        network = network_of(step)
+        room = self.budget.path_elements(step.formula.dtype, UNCOPIED_SHARE)
         cost = path_cost(network, self.path, rates)
         if cost.peak <= room:
             return cost.seconds
