@@ -16,7 +16,7 @@ SCALAR_BYTES = 16
 
 
 def pack_scalars(scalars: Sequence[complex], dtype: np.dtype) -> bytes:
-    """Scalars as kernels and libraries take them: of the compute type, 16 bytes apart."""
+    """Scalars as generated kernels take them: of the compute type, 16 bytes apart."""
     slots = np.zeros((len(scalars), SCALAR_BYTES // dtype.itemsize), dtype)
     slots[:, 0] = scalars
     return slots.tobytes()

@@ -91,7 +91,7 @@ class When:
 class Intrinsic:
     """An operation of one kind of processor. It reads `arguments` and updates `variables`.
 
-    ``kernels/gpu/intrinsics.py`` lists those of the GPU.
+    ``kernels/gpu/intrinsics.py`` lists those of the GPU, and `HostBuilder` those of the CPU.
     """
 
     name: str

@@ -50,6 +50,7 @@ class Value:
     constant (number), name (text), add, sub, mul, div, rem, and, or, xor, shl, shr, lt, le, eq, ne,
     neg, select, cast, bitcast, call (function name, arguments...), pack (lanes...), splat,
     lane (vector, position), shuffle (vector, vector, positions).
+    A CPU also has first_lanes (count) and library_if_any (condition, name, argument, usual).
 
     div and rem on integers are only used on numbers that are not negative.
     """

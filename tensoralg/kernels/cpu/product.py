@@ -12,6 +12,8 @@ The table starts with `HEADER` words, which say where these lists are:
     rows      for each tile, its offsets in left and then those in output
     columns   for each tile, its offsets in right, those in output, and the valid lanes
     depths    offsets in left and right, one to prefetch from right, and two from left
+Its last six words give the counts of the outer and inner loop over tiles, and then how far each of
+the two moves in the rows and in the columns.
 """
 
 import itertools

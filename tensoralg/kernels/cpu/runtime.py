@@ -14,9 +14,9 @@ from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.values import INT64, Value, select
 
 # A job, followed by its lists, each of which ends where the next starts.
-# A loop is (count, what its last pass adds to the variant, a stride
-# for each tensor), innermost first. A call is (function, a bit for each loop that it depends on,
-# Turn, where its buffers' numbers start and end). A variant has the place of a table for each call.
+# A loop is (count, what its last pass adds to the variant, a stride for each tensor), innermost
+# first. A call is (function, a bit for each loop that it depends on, Turn, where its buffers'
+# numbers start and end). A variant has the place of a table for each call.
 Job = IntEnum(
     "Job",
     "TASKS SPLITS SWEEPS SPLIT_BYTES TENSORS LOOPS CALLS VARIANTS TEMPORARIES END",

@@ -4,6 +4,7 @@ A tile is read as vectors along the source's run, turned in registers, and writt
 the target's. The table starts with `HEADER` words: the length of each run, and where these are:
     offsets in the target of the source's run, and in the source of the target's, padded to tiles
     rows, with an offset in the source and one in the target
+The last three words say where the rows end, and how many bytes ahead to prefetch in each tensor.
 """
 
 from collections.abc import Sequence

@@ -50,9 +50,8 @@ class Stream:
         # Short gaps are fetched along with the elements.
         gap = self._strides[0] if self._strides else 1
         self._pitch = gap if 0 < gap * self.itemsize <= _BURST else 1
-        self._least = (
-            _BURST if gap > self._pitch else _SECTOR
-        )  # no neighbour uses the rest of a burst
+        # Across a long gap, no neighbour uses the rest of a burst.
+        self._least = _BURST if gap > self._pitch else _SECTOR
 
     def box_bytes(self, box: Box) -> int:
         return prod([box[mode] for mode in self.modes]) * self.itemsize

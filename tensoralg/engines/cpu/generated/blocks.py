@@ -163,9 +163,8 @@ def product_block(views: Sequence[View], extents: Extents, lanes: Lanes, demands
     tall = min(tall, max(4 * panel // strip, 12), demands.most_rows)
     is_packed_once = block.count(depth) == 1 and wide == size(columns, extents)
     if is_packed_once and not set(depth).intersection(left.run(extents)[:1]):
-        tall = min(
-            tall, max(panel // 2 // strip, _TILE_ROWS)
-        )  # so that packed rows stay in the cache
+        # Packed rows should stay in the cache.
+        tall = min(tall, max(panel // 2 // strip, _TILE_ROWS))
     if not output.follows(lanes.run, extents) or not output.is_bare(demands.dtype):
         while tall * wide > max(panel // 2 // cell, 256):
             tall, wide = (ceil_div(tall, 2), wide) if tall > wide else (tall, ceil_div(wide, 2))
