@@ -24,6 +24,7 @@ _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024
 _PRODUCTS_OFFERED = 1  # unless tuning
 _GROUPED_INPUTS = 16
 _THREADS_TO_FILL = 2048  # on each multiprocessor
+_THREADS_ON_ANY_GPU = 2**18  # in all, for the routes of last resort; about what fills an H100
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,9 @@ def _in_groups(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]
         group = Step(inputs, step.dense(modes), step.formula.unfinished())
         first = min([x.scale for x in inputs if x.scale is not None], default=0)
         shifted = [x if x.scale is None else replace(x, scale=x.scale - first) for x in inputs]
-        nest = shared_out(replace(group, inputs=tuple(shifted)).simplified, 2**18, may_split=False)
+        nest = shared_out(
+            replace(group, inputs=tuple(shifted)).simplified, _THREADS_ON_ANY_GPU, may_split=False
+        )
         if not nest.fits():
             return
         route = Generated(group, nest, LAUNCH_SECONDS + nest_seconds(nest, hardware), first)
@@ -95,7 +98,9 @@ def _in_groups(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]
 
 def without_workspace(step: Step) -> Generated:
     """A route that needs no memory of its own, however slow that makes it."""
-    return Generated(step, shared_out(step.simplified, 2**18, may_split=False), LAUNCH_SECONDS)
+    return Generated(
+        step, shared_out(step.simplified, _THREADS_ON_ANY_GPU, may_split=False), LAUNCH_SECONDS
+    )
 
 
 def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:

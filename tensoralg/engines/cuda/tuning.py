@@ -8,9 +8,7 @@ import cupy
 
 from tensoralg import disk_cache
 from tensoralg.arrays.protocols import DeviceLibrary
-from tensoralg.engines.cuda import compiler
-from tensoralg.engines.cuda.generated import Generated
-from tensoralg.engines.cuda.loading import LoadedProgram
+from tensoralg.engines.cuda.loading import LoadedProgram, compile_ahead
 from tensoralg.engines.cuda.router import DeviceRouter
 from tensoralg.engines.cuda.routes import RouteError, Target
 from tensoralg.kernels.fingerprint import fingerprint
@@ -68,9 +66,7 @@ class Tuner:
 
     def _race(self, step: Step, candidates: Sequence[Task]) -> int:
         programs = [self.program(step, task) for task in candidates]
-        routes = [instruction.route for program in programs for instruction in program.instructions]
-        specs = [route.call.spec for route in routes if isinstance(route, Generated)]
-        compiler.compile_together(specs, self._target.architecture)
+        compile_ahead(programs, self._target)
         stream = self._library.stream(self._target.device)
         owners, addresses = [], []
         for tensor in step.tensors:

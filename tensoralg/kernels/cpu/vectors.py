@@ -40,6 +40,10 @@ class VectorUnit:
         """A complex vector takes one register for each part."""
         return self.nbytes // dtypes.real_dtype(dtypes.compute_dtype(dtype)).itemsize
 
+    def working_lanes(self, dtype: np.dtype) -> int:
+        """As `lanes`, but no more than blocks and kernels are laid out for."""
+        return min(self.lanes(dtype), 32)
+
 
 UNITS = {
     unit.family: unit

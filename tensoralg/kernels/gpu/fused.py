@@ -60,15 +60,19 @@ class FusedKernel:
         )
 
     @cached_property
+    def _readers(self) -> dict[int, int]:
+        """The phase that reads each tensor."""
+        return {x: number for number, phase in enumerate(self.phases) for x in phase.members}
+
+    @cached_property
     def tiles(self) -> list[Access]:
         """The layouts in shared memory of the inputs, and then of the intermediates."""
         inputs, box = self.step.inputs, self.box
         lanes = [lane_indices(list(zip(phase.kept, phase.spans))) for phase in self.phases]
         warps = [ceil_div(prod(phase.spans), intrinsics.WARP) for phase in self.phases]
-        readers = {x: number for number, phase in enumerate(self.phases) for x in phase.members}
 
         def reading(tensor: int, modes: Modes) -> Pattern:
-            number = readers[tensor]
+            number = self._readers[tensor]
             phase = self.phases[number]
             held = prod(n for mode, n in zip(phase.kept, phase.repeats) if mode in modes)
             return Pattern(lanes[number], warps[number] * held * prod(box[m] for m in phase.summed))
@@ -87,10 +91,11 @@ class FusedKernel:
 
     @cached_property
     def _places(self) -> tuple[list[int], int]:
-        readers = {x: number for number, phase in enumerate(self.phases) for x in phase.members}
         return place(
             [
-                Lifetime(tile_bytes(tile), max(number - len(self.step.inputs), 0), readers[number])
+                Lifetime(
+                    tile_bytes(tile), max(number - len(self.step.inputs), 0), self._readers[number]
+                )
                 for number, tile in enumerate(self.tiles)
             ]
         )

@@ -50,7 +50,7 @@ class NestCall:
     def kernel(self, unit: VectorUnit, block: Extents) -> KernelSpec:
         formula, roles = _as_bits(self.formula, self.views, self.has_depth)
         walks = self._walks(block)
-        lanes = min(unit.lanes(formula.dtype), 32)
+        lanes = unit.working_lanes(formula.dtype)
         names = [formula.post, *[role.unary for role in roles]]
         is_long = formula.reduce == "logaddexp" or not operators.EXACT.issuperset(
             filter(None, names)

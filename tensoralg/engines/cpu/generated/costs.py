@@ -7,6 +7,7 @@ on one Zen 5 core at 4.1 GHz. They are good to a factor of about two, and only r
 import numpy as np
 
 from tensoralg.caching import memoize
+from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import VectorUnit
 from tensoralg.planning import dtypes, operators
 from tensoralg.planning.rounding import ceil_div, power_above
@@ -46,7 +47,7 @@ def best_tile(
 ) -> tuple[float, int, int]:
     """The cycles, rows and columns of the tile that is quickest for (rows, vectors, depth)."""
     rows, vectors, depth = sizes
-    parts, term = 1 + (formula.dtype.kind == "c"), term_cycles(formula)
+    parts, term = numbers.parts(formula.dtype), term_cycles(formula)
     is_interleaved = parts == 2 and not is_square
     vector_registers = 1 if is_interleaved else parts
     # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
@@ -83,7 +84,7 @@ def transposed_tile(
     full = min(16, unit.lanes(dtype))
     across = min(4, full) if lengths[0] <= 4 else full
     down = min(4, full) if lengths[1] <= 4 and across == full else full
-    parts, narrow = 1 + (dtype.kind == "c"), min(across, down)
+    parts, narrow = numbers.parts(dtype), min(across, down)
     shuffles = narrow * (narrow.bit_length() - 1) + (across + down) * (parts - 1)
     each = 10 + parts * (0.5 * shuffles + down + min(across, lengths[0]))
     return ceil_div(lengths[0], across) * ceil_div(lengths[1], down) * each, across, down
@@ -96,7 +97,7 @@ def records_shape(
     lanes = min(16, unit.lanes(dtype))
     width = min(lanes, power_above(length))
     pieces = ceil_div(length, width)
-    cycles = (0.75 + 0.6 * pieces * inputs + width / lanes) * (1 + (dtype.kind == "c"))
+    cycles = (0.75 + 0.6 * pieces * inputs + width / lanes) * numbers.parts(dtype)
     return cycles, (lanes, width, pieces)
 
 

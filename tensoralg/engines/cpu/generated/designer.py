@@ -40,7 +40,7 @@ class _Designer:
         self._extents, self._formula = step.extents, step.formula
         self._views = [View.of(tensor, number) for number, tensor in enumerate(step.tensors)]
         self._operations = pair_steps(step) if step.path else []
-        lanes = min(unit.lanes(step.formula.dtype), 32)
+        lanes = unit.working_lanes(step.formula.dtype)
         self._points = sum([step.size(looped) for _, looped, _ in self._operations]) or step.points
         cycles = self._points * costs.term_cycles(step.formula) / lanes + step.nbytes / 16
         self._cycles = cycles

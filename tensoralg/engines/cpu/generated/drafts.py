@@ -18,6 +18,7 @@ from tensoralg.engines.cpu.generated.calls import (
     walk_of,
 )
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
+from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.interleave import MOST_PLANES
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.vectors import LINE_BYTES, VectorUnit
@@ -35,7 +36,7 @@ class Draft:
         formula, tensors = step.formula, len(step.tensors)
         self.unit, self.block, self._extents = unit, block, step.extents
         self.formula = formula.unfinished()
-        self.lanes = min(unit.lanes(formula.dtype), 32)
+        self.lanes = unit.working_lanes(formula.dtype)
         self.calls: list[Call] = []
         self.cycles: list[float] = []
         self.temporaries: list[int] = []  # in bytes
@@ -64,7 +65,7 @@ class Draft:
     def copy(self, source: View, target: View, formula: Formula) -> None:
         block, views = self.block, (source, target)
         dtype = bits_dtype(formula, source, target) or formula.dtype
-        points, lanes = target.size(block), min(self.unit.lanes(dtype), 32)
+        points, lanes = target.size(block), self.unit.working_lanes(dtype)
         work = (
             sum(map(costs.unary_cycles, (source.unary, target.unary, formula.post)))
             * points
@@ -98,7 +99,7 @@ class Draft:
         self, views: tuple[View, View], formula: Formula, runs: tuple[Modes, Modes], dtype: np.dtype
     ) -> Iterator[tuple[float, Call]]:
         """For a tensor of short, dense records that no block cuts."""
-        lanes, parts = min(self.unit.lanes(dtype), 32), 1 + (dtype.kind == "c")
+        lanes, parts = self.unit.working_lanes(dtype), numbers.parts(dtype)
         for side, view in enumerate(views):
             planes = size(runs[side], self.block)
             is_dense = not view.is_temporary and view.follows(
@@ -155,7 +156,7 @@ class Draft:
     ) -> float:
         length = size(run, self.block)
         vectors = points / length * ceil_div(length, lanes)
-        loads = 0.75 * len(views) * (1 + (self.formula.dtype.kind == "c"))
+        loads = 0.75 * len(views) * numbers.parts(self.formula.dtype)
         cycles = points / length * costs.ROW_CYCLES + vectors * max(work, loads)
         for view in views:
             walk = walk_of(view, run, self.block, may_step=view is not views[-1])
