@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.numbers import Number, binary, hold
 from tensoralg.kernels.values import UINT64, Value, call, constant, select
@@ -56,20 +58,22 @@ def _complex(kernel: Builder, name: str, x: Value, y: Value) -> Number:
     if name == "neg":
         return (-x, -y)
     if name == "exp":
-        size = kernel.let(call("exp", x), "size")
-        return (size * call("cos", y), select(y.equals(0), y, size * call("sin", y)))
-    size = kernel.let(call("hypot", x, y), "size")
+        return _complex_exp(kernel, x, y)
+    if name == "abs":
+        return (call("hypot", x, y), constant(0, x.type))
+    root = _rescaling_root(kernel, x, y)
+    scale = kernel.let(root * root, "scale")
+    size = kernel.let(call("hypot", x * scale, y * scale), "size")
     match name:
-        case "abs":
-            return (size, constant(0, x.type))
         case "log":
-            return (call("log", size), call("atan2", y, x))
+            return (_log_of_size(kernel, x, y, size, scale), call("atan2", y, x))
         case "reciprocal":
-            infinite = size.equals(math.inf)
-            return (select(infinite, 0.0, x / size / size), select(infinite, 0.0, -y / size / size))
+            parts = [part * scale / size / size * scale for part in (x, -y)]
+            return tuple([select(size.equals(math.inf), 0.0, part) for part in parts])
         case "sqrt":
             # The larger part has no cancellation, and the smaller one follows from it.
-            larger = kernel.let(call("sqrt", 0.5 * size + 0.5 * call("fabs", x)), "larger")
+            mean = 0.5 * size + 0.5 * call("fabs", x * scale)
+            larger = kernel.let(call("sqrt", mean) / root, "larger")
             height = kernel.let(call("fabs", y), "height")
             on_edge = size.equals(0) | height.equals(math.inf)
             smaller = kernel.let(select(on_edge, height, height / (2 * larger)))
@@ -78,3 +82,28 @@ def _complex(kernel: Builder, name: str, x: Value, y: Value) -> Number:
                 call("copysign", select(x < 0, larger, smaller), y),
             )
     raise ValueError(f"{name} is not defined for complex numbers")
+
+
+def _complex_exp(kernel: Builder, x: Value, y: Value) -> Number:
+    # The size can overflow where the parts do not, so a large one is applied in two halves.
+    is_large = x > math.log(np.finfo(x.type.name).max) - 1
+    first = kernel.let(call("exp", select(is_large, 0.5 * x, x)), "first")
+    second = kernel.let(select(is_large, first, 1.0), "second")
+    imaginary = select(y.equals(0), y, first * call("sin", y) * second)
+    return (first * call("cos", y) * second, imaginary)
+
+
+def _rescaling_root(kernel: Builder, x: Value, y: Value) -> Value:
+    """A power of two. Times its square, the number's size is neither too large nor subnormal."""
+    limits = np.finfo(x.type.name)
+    total = kernel.let(call("fabs", x) + call("fabs", y), "total")
+    enlarging = select(total < 4 * float(limits.tiny), constant(2.0**28, x.type), 1.0)
+    return kernel.let(select(total > float(limits.max) / 2, 0.5, enlarging), "root")
+
+
+def _log_of_size(kernel: Builder, x: Value, y: Value, size: Value, scale: Value) -> Value:
+    # Near the unit circle the rounding of the size is as large as its logarithm.
+    is_wide = call("fabs", y) < call("fabs", x)
+    longer, shorter = kernel.let(select(is_wide, x, y)), kernel.let(select(is_wide, y, x))
+    near_one = 0.5 * call("log1p", (longer - 1) * (longer + 1) + shorter * shorter)
+    return select(call("fabs", size - 1) < 0.25, near_one, call("log", size) - call("log", scale))

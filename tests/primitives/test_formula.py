@@ -38,6 +38,23 @@ def test_complex_infinities(xp, name):
     np.testing.assert_allclose(host(got), reference.UNARY[name](x), rtol=1e-13)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "complex128"])
+@pytest.mark.parametrize("name", ["reciprocal", "sqrt", "log", "exp"])
+def test_complex_numbers_at_the_ends_of_the_range(xp, name, dtype):
+    limits = np.finfo(dtype)
+    large, small = 0.9 * float(limits.max), float(limits.smallest_subnormal)
+    values = {
+        "reciprocal": [complex(large, -large), complex(limits.tiny, limits.tiny)],
+        "exp": [np.log(large) + 0.3 + 0.785j, np.log(large) + 1 + 0j, -1000 + 1j],
+    }.get(name, [complex(-large, large), complex(small, 0), complex(small, -small), 1 + 1e-9j])
+    x = np.array(values, dtype)
+    with np.errstate(over="ignore"):
+        wanted = 0.25 / (0.25 * x) if name == "reciprocal" else reference.UNARY[name](x)
+    got = host(ta.permute("i->i", xp.array(x), unary=name, engine="generated"))
+    for part in np.real, np.imag:
+        np.testing.assert_allclose(part(got), part(wanted), rtol=16 * limits.eps, atol=small)
+
+
 @pytest.mark.parametrize(
     ("given", "keywords", "wanted"),
     [
