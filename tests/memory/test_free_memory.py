@@ -50,7 +50,13 @@ def free(monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("files", "wanted"), [({}, 8 * GIB), (VERSION_2, 3 * GIB), (VERSION_1_CONTAINER, GIB)]
+    ("files", "wanted"),
+    [
+        ({}, 8 * GIB),
+        (VERSION_2, 3 * GIB),
+        (VERSION_1_CONTAINER, GIB),
+        ({name: text for name, text in VERSION_2.items() if not name.endswith(".stat")}, GIB),
+    ],
 )
 def test_a_container_limit_counts(files, wanted, tmp_path, monkeypatch):
     for name, text in (MACHINE | files).items():

@@ -52,7 +52,9 @@ def _groups() -> Iterator[float]:
             limit = int((folder / limit_file).read_bytes())
             if limit < _NO_LIMIT:
                 used = int((folder / use_file).read_bytes())
-                yield limit - used + sum(_table(folder / "memory.stat", caches).values())
+                with contextlib.suppress(OSError):  # some sandboxes have no such file
+                    used -= sum(_table(folder / "memory.stat", caches).values())
+                yield limit - used
 
 
 @memoize(1)
