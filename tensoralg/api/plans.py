@@ -81,7 +81,7 @@ class Plan:
             for each in folding.folds
         )
         self._fixed = (*[self._constants[position] for position in folding.kept], *self._folded)
-        called = self._varying + [_library(x).layout(_library(x).convert(x)) for x in self._fixed]
+        called = self._varying + list(map(_layout, self._fixed))
         expects = tuple([(layout.shape, layout.dtype) for layout in called])
         self._called = replace(folding.request, expects=expects), called
         self._folded_recipe = fixed_recipe(self._called[0])

@@ -16,7 +16,7 @@ from tensoralg.planning.paths import (
     step_modes,
 )
 from tensoralg.planning.paths.cost import size_of
-from tensoralg.planning.paths.network import Builder, tree_path
+from tensoralg.planning.paths.network import Builder, frontier, tree_path
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import Request
 from tensoralg.planning.steps import Modes
@@ -94,7 +94,7 @@ def fold(problem: Problem, path: Path, constants: Sequence[int]) -> Folding | No
             return node in fixed and size < size_of(terms[node], expression.extents)
         return node in fixed and size <= most and len(modes[node]) <= _MOST_AXES
 
-    leaves = _frontier(children, children[len(modes) - 1], is_folded)
+    leaves = frontier(children, children[len(modes) - 1], is_folded)
     folded = [node for node in leaves if is_folded(node)]
     if not folded:
         return None
@@ -117,7 +117,7 @@ def fold(problem: Problem, path: Path, constants: Sequence[int]) -> Folding | No
     folds = []
     outputs = {node: tuple(sorted(modes[node])) for node in folded}
     for node in folded:
-        members = _frontier(children, [node], lambda _: False)
+        members = frontier(children, [node], lambda _: False)
         inner = part([expression.inputs[x] for x in members], outputs[node], node, members)
         folds.append(Fold(tuple(members), replace(inner, dtype=step.formula.dtype, order="C")))
     varying = [node for node in leaves if node not in fixed]
@@ -149,18 +149,6 @@ def _fixed_nodes(path: Path, constants: Sequence[int]) -> set[int]:
         if fixed.issuperset(pair):
             fixed.add(node)
     return fixed
-
-
-def _frontier(children: dict[int, tuple[int, int]], tops: Sequence[int], stops: Any) -> list[int]:
-    """The highest nodes under `tops` at which to stop, and the operands under none of them."""
-    found, waiting = [], list(tops)
-    while waiting:
-        node = waiting.pop()
-        if node not in children or stops(node):
-            found.append(node)
-        else:
-            waiting += children[node]
-    return sorted(found)
 
 
 def _connected(network: Network, operands: Sequence[int]) -> list[list[int]]:

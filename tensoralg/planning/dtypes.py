@@ -32,6 +32,18 @@ def compute_dtype(dtype: np.dtype) -> np.dtype:
     return FLOAT32 if is_half(dtype) else dtype.newbyteorder("=")
 
 
+def chosen_compute_dtype(dtype: np.dtype, chosen: np.dtype | None, called: str) -> np.dtype:
+    """As `compute_dtype`, under the option of that name. An error puts `called` before `dtype`."""
+    if chosen is None:
+        return compute_dtype(dtype)
+    chosen = compute_dtype(chosen)
+    if dtype.kind == "c" and chosen.kind == "f":
+        return np.promote_types(chosen, np.complex64)
+    if not is_number(chosen) or not np.can_cast(compute_dtype(dtype), chosen, "same_kind"):
+        raise TypeError(f"compute_dtype {chosen} cannot hold values of {called} {dtype}")
+    return chosen
+
+
 def real_dtype(dtype: np.dtype) -> np.dtype:
     """The type of each part of a complex number. Other types are their own."""
     return np.dtype(dtype.char.lower()) if dtype.kind == "c" else dtype

@@ -60,7 +60,7 @@ def build_problem(request: Request, layouts: Sequence[Layout], out: Layout | Non
     dtype = _working_dtype(request, layouts, out)
     operation = request.operation
     formula = Formula(
-        _compute_dtype(request, dtype),
+        dtypes.chosen_compute_dtype(dtype, request.options.compute_dtype, "the result's"),
         operation.combine,
         operation.reduce,
         operation.alpha,
@@ -110,18 +110,6 @@ def _working_dtype(request: Request, layouts: Sequence[Layout], out: Layout | No
                 f"cannot cast {owner} from {source} to {target} under casting={request.casting!r}"
             )
     return dtype
-
-
-def _compute_dtype(request: Request, dtype: np.dtype) -> np.dtype:
-    chosen = request.options.compute_dtype
-    if chosen is None:
-        return dtypes.compute_dtype(dtype)
-    chosen = dtypes.compute_dtype(chosen)
-    if dtype.kind == "c" and chosen.kind == "f":
-        chosen = np.promote_types(chosen, np.complex64)
-    if not dtypes.is_number(chosen) or not np.can_cast(dtype, chosen, "same_kind"):
-        raise TypeError(f"compute_dtype {chosen} cannot hold values of the result's {dtype}")
-    return chosen
 
 
 def _access(modes: Modes, layout: Layout) -> Access:

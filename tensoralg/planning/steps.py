@@ -181,6 +181,13 @@ class Step:
         return Step(tuple(map(merge, self.inputs)), merge(self.output), self.formula, self.path)
 
 
+def alignment_of(address: int) -> int:
+    """Routes only tell apart a few alignments, so a moving view needs few plans."""
+    if address % FULL_ALIGNMENT == 0:
+        return FULL_ALIGNMENT
+    return min(address & -address, VECTOR_ALIGNMENT)
+
+
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     """Strides in elements of a C-ordered array.
 

@@ -46,7 +46,7 @@ def resolve_dtypes(operation: Operation, typing: Typing) -> tuple[np.dtype, np.d
             )
         if typing.requested is None or (operation.beta and not _casts(typing.out, working)):
             working = _widened(working, _as_read(operation, typing.out))
-    compute = _compute_dtype(working, typing.compute)
+    compute = dtypes.chosen_compute_dtype(working, typing.compute, "dtype")
     _check_operators(operation, compute)
     if typing.out is not None:
         result = working  # the request only needs to name a type that `compute` can hold
@@ -119,17 +119,6 @@ def _widened(working: np.dtype, out: np.dtype) -> np.dtype:
     wider = np.promote_types(dtypes.compute_dtype(working), dtypes.compute_dtype(out))
     # uint64 with int64 would give float64, which holds neither.
     return wider if _rank(wider) == max(_rank(working), _rank(out)) else working
-
-
-def _compute_dtype(working: np.dtype, chosen: np.dtype | None) -> np.dtype:
-    if chosen is None:
-        return dtypes.compute_dtype(working)
-    chosen = dtypes.compute_dtype(chosen)
-    if working.kind == "c" and chosen.kind == "f":
-        return np.promote_types(chosen, np.complex64)
-    if not dtypes.is_number(chosen) or not _casts(working, chosen):
-        raise TypeError(f"compute_dtype {chosen} cannot hold values of dtype {working}")
-    return chosen
 
 
 def _check_operators(operation: Operation, compute: np.dtype) -> None:

@@ -11,7 +11,7 @@ from tensoralg.caching import BoundedCache
 from tensoralg.engines.cuda.devices import current_hardware
 from tensoralg.engines.cuda.variants import Variant, with_alignments
 from tensoralg.planning.programs import Program
-from tensoralg.planning.steps import FULL_ALIGNMENT, VECTOR_ALIGNMENT
+from tensoralg.planning.steps import FULL_ALIGNMENT, alignment_of
 
 _VARIANTS_KEPT = 32
 
@@ -34,7 +34,7 @@ class DeviceExecutor:
                 return self._run_elsewhere(operands, out, scalars)
             addresses.append(address)
             bits |= address
-        key = (device, *map(_alignment, addresses)) if bits % FULL_ALIGNMENT else device
+        key = (device, *map(alignment_of, addresses)) if bits % FULL_ALIGNMENT else device
         variant = self._variants.get(key) or self._missing_variant(key, device, addresses)
         if out is None:
             out = variant.allocate()
@@ -53,7 +53,7 @@ class DeviceExecutor:
         if stopgap is not None and time.monotonic() < (stopgap.retry_at or 0):
             return stopgap
         planned = self._program.problem
-        problem = with_alignments(planned, list(map(_alignment, addresses)))
+        problem = with_alignments(planned, list(map(alignment_of, addresses)))
         is_planned = problem.step == planned.step and current_hardware() == self._hardware
         variant = Variant(problem, self._library, device, self._program if is_planned else None)
         return (self._variants if variant.retry_at is None else self._stopgaps).store(key, variant)
@@ -69,10 +69,3 @@ class DeviceExecutor:
             raise ValueError(f"all arrays must be on one GPU: {places}")
         with cupy.cuda.Device(*owners):
             return self.run(operands, out, scalars)
-
-
-def _alignment(address: int) -> int:
-    """Routes only tell apart a few alignments, so a moving view needs few plans."""
-    if address % FULL_ALIGNMENT == 0:
-        return FULL_ALIGNMENT
-    return min(address & -address, VECTOR_ALIGNMENT)

@@ -8,6 +8,7 @@ import numpy as np
 from tensoralg.engines.cpu.blas_pool import limited_blas
 from tensoralg.engines.cpu.threads import run_parallel, thread_count
 from tensoralg.engines.eig.outcome import Outcome, Status, blank_outcome
+from tensoralg.planning.rounding import ceil_div
 
 # LAPACK takes about 0.25 us for each entry of a small matrix, so this is half a millisecond.
 _ENTRIES_WORTH_A_THREAD = 2000
@@ -28,7 +29,7 @@ def solve(stack: np.ndarray, wants_vectors: bool, threads: int | None) -> Outcom
         return outcome
 
     smallest_share = max(
-        -(-_ENTRIES_WORTH_A_THREAD // n**2),
+        ceil_div(_ENTRIES_WORTH_A_THREAD, n**2),
         _ENTRIES_UNDER_THE_GIL // (n**3 if wants_vectors else n) + 1,
     )
     workers = min(count // smallest_share, thread_count(threads)) if count > smallest_share else 1

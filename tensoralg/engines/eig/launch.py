@@ -4,9 +4,9 @@ import dataclasses
 
 import numpy as np
 
+from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.planning.rounding import ceil_div, round_up
 
-WARP = 32
 LARGEST_FOR_KERNEL = 512
 _LARGEST_BLOCK = 256  # The kernel's launch bound.
 _LINES = 3  # Scratch, scales and origins, of n entries each.

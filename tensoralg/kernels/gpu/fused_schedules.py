@@ -8,13 +8,12 @@ from tensoralg.caching import memoize
 from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.fused import FusedKernel, Phase
-from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.kernels.gpu.hardware import RESIDENT_THREADS, Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.traffic import overlapped, side_ladder, streams_of, traffic_seconds
 from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import Modes, Step, pair_steps
 
-_RESIDENT_THREADS = 1536  # on one multiprocessor, at the usual number of registers
 _MOST_RESULTS = 2**14  # in one box
 _REGISTER_BYTES = 160  # of results that one thread holds
 _STORE_RUN_BYTES = 96  # that the threads of a warp should write side by side
@@ -95,7 +94,7 @@ class _Model:
         working = max(blocks, hardware.multiprocessors) * cycles * hardware.cycle
         visits = [blocks // prod([counts[mode] for mode in x.modes]) for x in self.streams]
         moving = traffic_seconds(self.streams, box, visits, hardware)
-        resident = min(_RESIDENT_THREADS // self.threads, hardware.shared_bytes // (shared + 1024))
+        resident = min(RESIDENT_THREADS // self.threads, hardware.shared_bytes // (shared + 1024))
         own = BLOCK_SECONDS + OWN_SHARE * cycles / hardware.cycles_per_second * 256 / self.threads
         return overlapped(
             OVERLAP, working, moving, max(blocks / resident / hardware.multiprocessors, 1) * own

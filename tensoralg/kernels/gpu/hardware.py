@@ -6,6 +6,8 @@ import numpy as np
 
 from tensoralg.planning import dtypes
 
+RESIDENT_THREADS = 1536  # on one multiprocessor, at the usual number of registers
+
 
 @dataclass(frozen=True)
 class Hardware:

@@ -1,13 +1,12 @@
 """Predicts the time of the general kernel, apart from its launch."""
 
-from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.kernels.gpu.hardware import RESIDENT_THREADS, Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.nest import CHAIN_THREADS
 from tensoralg.kernels.gpu.nest_schedules import Chain, Nest
 from tensoralg.kernels.gpu.traffic import Stream, overlapped, touched_bytes
 from tensoralg.planning.rounding import ceil_div
 
-_RESIDENT_THREADS = 1536  # on one multiprocessor
 _FEW_POINTS = 2**16  # too few to keep any unit busy
 _NEAR_CACHE_BYTES = 64 * 1024  # an input this small stays in the L1 cache
 _CACHE_SPEEDUP = 1.7  # over device memory, for this kernel's single loads
@@ -17,7 +16,7 @@ _AXIS_SECONDS = 0.08e-6  # to find the position along one axis, which takes a di
 
 def nest_seconds(nest: Nest, hardware: Hardware) -> float:
     step = nest.step
-    waves = ceil_div(nest.threads, _RESIDENT_THREADS * hardware.multiprocessors)
+    waves = ceil_div(nest.threads, RESIDENT_THREADS * hardware.multiprocessors)
     waiting = waves * _latency(nest, 8 // min(max(len(step.inputs), 1), 4), _LOAD_SECONDS)
     if step.points <= _FEW_POINTS:
         return waiting

@@ -1,7 +1,7 @@
 """Networks, paths, and the modes that each step of a path leaves."""
 
 import bisect
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 Path = tuple[tuple[int, int], ...]
@@ -91,6 +91,20 @@ def tree_path(children: Mapping[int, tuple[int, int]], root: int, leaves: Iterab
         steps.append((left, right) if left < right else (right, left))
         numbers[node] = len(numbers)
     return tuple(steps)
+
+
+def frontier(
+    children: Mapping[int, tuple[int, int]], tops: Iterable[int], stops: Callable[[int], bool]
+) -> list[int]:
+    """The highest nodes under `tops` at which to stop, and the operands under none of them."""
+    found, waiting = [], list(tops)
+    while waiting:
+        node = waiting.pop()
+        if node not in children or stops(node):
+            found.append(node)
+        else:
+            waiting += children[node]
+    return sorted(found)
 
 
 def step_modes(network: Network, path: Path) -> list[frozenset[int]]:

@@ -5,12 +5,12 @@ from dataclasses import dataclass, replace
 from tensoralg.planning.orders import producer_orders
 from tensoralg.planning.paths import Path, Rates, Strategy, path_cost, positional, step_modes
 from tensoralg.planning.paths.chunks import Slicer
-from tensoralg.planning.paths.network import tree_path
+from tensoralg.planning.paths.network import frontier, tree_path
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.slices.fitting import Fitter, Planner
 from tensoralg.planning.slices.phases import Budget, Phase, room_for
 from tensoralg.planning.slices.windows import part_of
-from tensoralg.planning.steps import Access, Step
+from tensoralg.planning.steps import Step
 from tensoralg.planning.trees import network_of
 
 # An intermediate counts as small up to one of these shares of the budget. Each is tried.
@@ -82,7 +82,7 @@ def split_at(problem: Problem, path: Path, cuts: tuple[int, ...], budget: Budget
     parts: list[Part] = []
     held = 0
     for node in (*cuts, count + len(path) - 1):
-        leaves = _leaves(node, children, tensors) if cuts else list(range(count))
+        leaves = frontier(children, [node], tensors.__contains__) if cuts else list(range(count))
         inputs = tuple([tensors[leaf] for leaf in leaves])
         moved = [position for position, leaf in enumerate(leaves) if leaf < count]
         if len(parts) == len(cuts):
@@ -107,17 +107,6 @@ def split_at(problem: Problem, path: Path, cuts: tuple[int, ...], budget: Budget
         held -= room_for([tensors[leaf] for leaf in leaves if leaf >= count])
         tensors[node], slots[node] = own.output, count + len(parts) - 1
     return Split(path, tuple(parts))
-
-
-def _leaves(root: int, children: dict[int, tuple[int, int]], made: dict[int, Access]) -> list[int]:
-    leaves, waiting = [], [root]
-    while waiting:
-        node = waiting.pop()
-        if node in made:
-            leaves.append(node)
-        else:
-            waiting += children[node]
-    return sorted(leaves)
 
 
 def _following(problem: Problem, step: Step, path: Path) -> Problem:

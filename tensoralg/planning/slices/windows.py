@@ -12,12 +12,11 @@ from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import EINSUM
 from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.steps import (
-    FULL_ALIGNMENT,
-    VECTOR_ALIGNMENT,
     Access,
     Formula,
     Modes,
     Step,
+    alignment_of,
     dense_strides,
     scalar_count,
 )
@@ -143,7 +142,7 @@ class Slicing:
         else:
             for mode, chunk in self.chunks.items():
                 hops |= chunk * whole.stride(mode) * whole.dtype.itemsize
-        alignment = min(hops & -hops, VECTOR_ALIGNMENT) if hops % FULL_ALIGNMENT else FULL_ALIGNMENT
+        alignment = alignment_of(hops)
         modes = tuple([whole.modes[axis] for axis in axes])
         return replace(whole, modes=modes, shape=shape, strides=strides, alignment=alignment)
 

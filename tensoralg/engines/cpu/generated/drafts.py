@@ -17,7 +17,7 @@ from tensoralg.engines.cpu.generated.calls import (
     bits_dtype,
     walk_of,
 )
-from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
+from tensoralg.engines.cpu.generated.views import Extents, View, common_start, modes_of, size
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.interleave import MOST_PLANES
 from tensoralg.kernels.cpu.nest import SCATTERED
@@ -72,7 +72,7 @@ class Draft:
             / lanes
         )
         across, down = source.run(block), target.run(block)
-        shared = tuple([m for n, m in enumerate(down) if down[: n + 1] == across[: n + 1]])
+        shared = common_start(down, across)
         choices: list[tuple[float, Call]] = []
         for run in dict.fromkeys((shared, self.fastest(target), self.fastest(source), down[:1])):
             if run or not choices:

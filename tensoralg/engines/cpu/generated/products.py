@@ -12,7 +12,7 @@ from tensoralg.engines.cpu.generated.calls import (
     walk_of,
 )
 from tensoralg.engines.cpu.generated.drafts import Draft, is_bare_result
-from tensoralg.engines.cpu.generated.views import View, size
+from tensoralg.engines.cpu.generated.views import View, common_start, size
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.vectors import LINE_BYTES
 from tensoralg.planning.rounding import ceil_div
@@ -42,15 +42,7 @@ def product_lanes(
             continue
         runs = [view.run(block, modes) for view in (holders if is_free else [*holders, output])]
         if len(runs) > 1:
-            runs.append(
-                tuple(
-                    [
-                        m
-                        for n, m in enumerate(runs[0])
-                        if all(x[: n + 1] == runs[0][: n + 1] for x in runs)
-                    ]
-                )
-            )
+            runs.append(common_start(*runs))
         longest = max(runs, key=lambda run: size(run, block))
         if size(longest, block) < 4 * draft.lanes:
             runs.append((*longest, *[mode for mode in modes if mode not in longest]))

@@ -78,6 +78,13 @@ def modes_of(views: Iterable[View], extents: Extents) -> list[int]:
     return [m for m in dict.fromkeys([m for x in views for m in x.strides]) if extents[m] > 1]
 
 
+def common_start(first: Modes, *others: Modes) -> Modes:
+    """The modes with which all these runs begin."""
+    return tuple(
+        [m for n, m in enumerate(first) if all(x[: n + 1] == first[: n + 1] for x in others)]
+    )
+
+
 def offsets(modes: Iterable[int], extents: Extents, views: Sequence[View]) -> np.ndarray:
     """A row for each point of the modes, with its distance in bytes in each view."""
     table = np.zeros((1, len(views)), np.int64)
