@@ -56,6 +56,14 @@ def test_an_extreme_needs_elements_only_along_its_axis(xp, function):
     assert function(ta.Tensor(xp.zeros((3, 0))), axis=0).shape == (0,)
 
 
+@pytest.mark.parametrize("ufunc", [np.add, np.multiply, np.maximum, np.minimum])
+@pytest.mark.parametrize("keywords", [{}, {"axis": None}, {"axis": (0, 2), "keepdims": True}])
+def test_the_reduce_method_of_a_ufunc(xp, ufunc, keywords):
+    values = np.arange(-3, 9, dtype="int8").reshape(2, 3, 2)
+    got = ufunc.reduce(ta.Tensor(xp.asarray(values)), **keywords)
+    assert_same(getattr(got, "array", got), ufunc.reduce(values, **keywords))
+
+
 def test_einsum_path_and_transpose(xp):
     x = ta.Tensor(xp.zeros((2, 3)))
     assert np.einsum_path("ij,kj", x, x)[0] == ["einsum_path", (0, 1)]

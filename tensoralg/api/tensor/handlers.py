@@ -185,6 +185,12 @@ def _extreme(op: str, a: Any, axis: Any = None, *rest: Any, **others: Any) -> An
     return _reduce(op, a, axis, None, *rest, **others)
 
 
+def reduce_with(ufunc: np.ufunc, a: Any, axis: Any = 0, out: Any = (None,), **others: Any) -> Any:
+    """The `reduce` method of a ufunc, which CuPy has for only two of them."""
+    op = next((name for name, known in _REDUCERS.items() if known is ufunc), None)
+    return NotImplemented if op is None else _reduce(op, a, axis, out=out[0], **others)
+
+
 def _trace(
     a: Any, offset: int = 0, axis1: int = 0, axis2: int = 1, dtype: Any = None, out: Any = None
 ) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tensoralg.api.dispatch import Recipe, dispatch
 from tensoralg.api.operands import has_own_dispatch
-from tensoralg.api.tensor.handlers import HANDLERS, is_plain, matmul
+from tensoralg.api.tensor.handlers import HANDLERS, is_plain, matmul, reduce_with
 
 _NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
 
@@ -64,6 +64,8 @@ class Tensor:
         result = NotImplemented
         if ufunc is np.matmul and method == "__call__" and named.keys() <= {"out"}:
             result = matmul(*plain, *named.get("out", ()))
+        elif method == "reduce":
+            result = reduce_with(ufunc, *plain, **named)
         if result is NotImplemented:
             result = getattr(ufunc, method)(*plain, **named)
         outs = keywords.get("out")
