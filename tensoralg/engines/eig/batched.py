@@ -5,16 +5,10 @@ from typing import Any
 import numpy as np
 
 from tensoralg.caching import memoize
+from tensoralg.engines.cuda.devices import hardware_of
 from tensoralg.engines.eig.launch import plan_launch
 from tensoralg.engines.eig.outcome import Outcome, blank_outcome
 from tensoralg.engines.eig.source import KERNEL_NAME, kernel_source
-
-
-@memoize(64)
-def _shared_limit(device: int) -> int:
-    import cupy
-
-    return cupy.cuda.Device(device).attributes["MaxSharedMemoryPerBlockOptin"]
 
 
 @memoize(64)
@@ -23,7 +17,7 @@ def _kernel(dtype: np.dtype, teams_per_block: int, device: int) -> Any:
 
     source = kernel_source(dtype, teams_per_block)
     kernel = cupy.RawKernel(source, KERNEL_NAME, options=("--std=c++17",))
-    kernel.max_dynamic_shared_size_bytes = _shared_limit(device)
+    kernel.max_dynamic_shared_size_bytes = hardware_of(device).shared_bytes
     return kernel
 
 
@@ -32,7 +26,8 @@ def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
 
     count, n, _ = stack.shape
     device = stack.device.id
-    launch = plan_launch(count, n, stack.dtype, wants_vectors, _shared_limit(device), memory_limit)
+    shared_bytes = hardware_of(device).shared_bytes
+    launch = plan_launch(count, n, stack.dtype, wants_vectors, shared_bytes, memory_limit)
     outcome = blank_outcome(cupy, stack, wants_vectors)
     statuses = cupy.empty(count, np.int8)
     far = cupy.empty(launch.far_bytes, np.uint8)

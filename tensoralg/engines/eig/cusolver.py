@@ -6,11 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from tensoralg.engines.cuda import routes
 from tensoralg.engines.eig.launch import require_memory
 from tensoralg.engines.eig.outcome import Outcome, Status, blank_outcome
-
-# Values of cudaDataType.
-_DATA_TYPES = {"f": 0, "d": 1, "F": 4, "D": 5}
 
 
 def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
@@ -28,12 +26,12 @@ def solve(stack: Any, wants_vectors: bool, memory_limit: int | None) -> Outcome:
     matrix = cupy.empty((n, n), stack.dtype, order="F")
     packed = cupy.empty_like(matrix) if wants_vectors else matrix
     infos = cupy.zeros(count, np.int32)
-    data_type = _DATA_TYPES[stack.dtype.char]
+    data_type = routes.data_type(stack.dtype)
     job = cusolver.EigMode.VECTOR if wants_vectors else cusolver.EigMode.NOVECTOR
     with _session() as session:
 
-        def operands(index: int) -> tuple[int, ...]:
-            values = (_DATA_TYPES[outcome.values.dtype.char], outcome.values[index].data.ptr)
+        def operands(index: int) -> tuple[Any, ...]:
+            values = (routes.data_type(outcome.values.dtype), outcome.values[index].data.ptr)
             source, vectors = ((data_type, array.data.ptr, n) for array in (matrix, packed))
             jobs = (cusolver.EigMode.NOVECTOR, job)
             return (*session, *jobs, n, *source, *values, *vectors, *vectors, data_type)
