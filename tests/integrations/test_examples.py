@@ -21,15 +21,12 @@ ROOT = Path(__file__).parents[2]
         ("train_layer", "torch", 1e-4),
     ],
 )
-def test_example(name, package, tolerance, one_thread):
+def test_example(name, package, tolerance, one_thread, monkeypatch):
     if importlib.util.find_spec(package) is None:
         pytest.skip(f"{package} is not installed")
-    path = os.pathsep.join([str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])])
-    lines = subprocess.check_output(
-        [sys.executable, ROOT / "examples" / f"{name}.py", "--small"],
-        env={**os.environ, "PYTHONPATH": path},
-        text=True,
-    ).splitlines()
+    monkeypatch.setenv("PYTHONPATH", str(ROOT), prepend=os.pathsep)
+    command = [sys.executable, ROOT / "examples" / f"{name}.py", "--small"]
+    lines = subprocess.check_output(command, text=True).splitlines()
     assert lines[0].startswith("tensoralg")
     ours, stock = (complex(line.split()[2]) for line in lines)
     assert ours == pytest.approx(stock, rel=tolerance)

@@ -120,7 +120,7 @@ def test_operands_may_be_freed_straight_after_a_call(cupy, engine):
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks safely")
 def test_children_work_whatever_other_threads_were_doing(cold, monkeypatch):
     script = Path(__file__).with_name("forking.py")
-    monkeypatch.setenv("PYTHONPATH", str(Path(ta.__file__).parents[1]))
+    monkeypatch.setenv("PYTHONPATH", str(Path(ta.__file__).parents[1]), prepend=os.pathsep)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True, timeout=100)
     assert done.stdout.split() == ["store", "0", "compile", "0", "spawn", "0"], done.stderr
 
@@ -129,7 +129,7 @@ def test_children_work_whatever_other_threads_were_doing(cold, monkeypatch):
 def test_calls_work_after_the_main_thread_has_returned(start, calls, monkeypatch):
     script = Path(__file__).with_name("exiting.py")
     folders = Path(ta.__file__).parents[1], script.parents[1]
-    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)))
+    monkeypatch.setenv("PYTHONPATH", os.pathsep.join(map(str, folders)), prepend=os.pathsep)
     command = [sys.executable, script, start]
     done = subprocess.run(command, capture_output=True, text=True, timeout=100)
     assert done.stdout.split() == ["True"] * calls, done.stderr
