@@ -70,6 +70,10 @@ class Access:
         ranked = sorted(zip(self.strides, self.modes), key=lambda pair: -abs(pair[0]))
         return tuple([mode for _, mode in ranked])
 
+    def role(self) -> "Access":
+        """All that a kernel depends on if it takes extents and strides at run time."""
+        return Access((), (), (), self.dtype, unary=self.unary, scale=self.scale)
+
     def over(self, modes: Modes) -> "Access":
         """The same tensor with only these modes, in this order."""
         shape = tuple([self.shape[self.modes.index(mode)] for mode in modes])

@@ -7,10 +7,11 @@ from functools import cached_property
 from tensoralg.engines.cuda.rewrites import for_long_runs, one_part, spare_mode, with_short_sum
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS, Prepared, Target
 from tensoralg.kernels.gpu.arguments import KernelCall, Schedule
+from tensoralg.kernels.gpu.chains import chained
 from tensoralg.kernels.gpu.fused_schedules import fused_schedule
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.nest_costs import chain_seconds, nest_seconds
-from tensoralg.kernels.gpu.nest_schedules import chained, shared_out
+from tensoralg.kernels.gpu.nest_schedules import shared_out
 from tensoralg.kernels.gpu.product_schedules import product_schedules
 from tensoralg.planning.routing import Router, Task
 from tensoralg.planning.steps import Access, Step
@@ -57,7 +58,7 @@ class Generated:
 def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
     """Kernels that take their shapes at run time, and so are rarely compiled."""
     if step.path:
-        chain = chained(step.simplified)
+        chain = chained(step.simplified, hardware)
         if chain is not None and chain.fits():
             seconds = LAUNCH_SECONDS + chain_seconds(chain, hardware)
             yield Task.direct(step, Generated(step, chain, seconds))

@@ -1,8 +1,8 @@
 """The general kernel: a loop nest whose extents and strides arrive in a table at run time.
 
 One compiled kernel serves all shapes. A group of neighbouring threads shares each result. In the
-chained form, one block runs all the pairs of a small expression with intermediates in shared
-memory. ``nest_schedules.py`` writes the tables.
+chained form, each block runs all the pairs of a small expression for its own part of the result,
+with intermediates in shared memory. ``nest_schedules.py`` writes the tables.
 """
 
 from collections.abc import Sequence
@@ -36,8 +36,9 @@ class Field(IntEnum):
     """The start of one nest's table. Then come a place for each tensor, and the axes.
 
     An axis is an extent and each tensor's stride: first the innermost summed axis, then the other
-    summed axes, then the kept ones. In a chain, a place is the position of an address among the
-    arguments, or else the complement of an offset in shared memory.
+    summed axes, then the kept ones. In a chain, the last kept axes number the blocks, and a place
+    is the position of an address among the arguments, or else the complement of an offset in
+    shared memory.
     """
 
     LENGTH = 0  # of this table
@@ -113,7 +114,10 @@ class _Nest:
         outer_axes = kernel.let(self.entry(Field.OUTER_AXES), "axes")
         zeros = [constant(0, self.offset)] * self.count
         kept_axes = self.entry(Field.KEPT_AXES)
-        offsets = self._moved(zeros, item - part * results, outer_axes + 1, kept_axes)
+        position = item - part * results
+        if self.spec.chained:
+            position += BLOCK.to(self.index) * results
+        offsets = self._moved(zeros, position, outer_axes + 1, kept_axes)
         total = arithmetic.new_total()
         if self.spec.inputs:
             with kernel.when(active):

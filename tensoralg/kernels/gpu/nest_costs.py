@@ -1,15 +1,17 @@
 """Predicts the time of the general kernel, apart from its launch."""
 
+from tensoralg.kernels.gpu.chains import Chain
 from tensoralg.kernels.gpu.hardware import RESIDENT_THREADS, Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.nest import CHAIN_THREADS
-from tensoralg.kernels.gpu.nest_schedules import Chain, Nest
+from tensoralg.kernels.gpu.nest_schedules import Nest
 from tensoralg.kernels.gpu.traffic import Stream, overlapped, touched_bytes
 from tensoralg.planning.rounding import ceil_div
 
 _FEW_POINTS = 2**16  # too few to keep any unit busy
 _NEAR_CACHE_BYTES = 64 * 1024  # an input this small stays in the L1 cache
 _CACHE_SPEEDUP = 1.7  # over device memory, for this kernel's single loads
+_MOST_BLOCKS = 32  # on one multiprocessor
 _LOAD_SECONDS = 0.45e-6
 _AXIS_SECONDS = 0.08e-6  # to find the position along one axis, which takes a division
 
@@ -39,12 +41,17 @@ def nest_seconds(nest: Nest, hardware: Hardware) -> float:
 
 
 def chain_seconds(chain: Chain, hardware: Hardware) -> float:
+    turns = ceil_div(chain.blocks, hardware.multiprocessors)
+    resident = min(_MOST_BLOCKS, CHAIN_THREADS // chain.threads)
+    resident = min(resident, hardware.shared_bytes // (chain.shared_bytes + 1024))
     seconds = 0.0
     for nest, places in zip(chain.nests, chain.places):
         load = _LOAD_SECONDS if max(places[:-1]) >= 0 else 0.1e-6
         waiting = ceil_div(nest.threads, CHAIN_THREADS) * _latency(nest, 2, load)
         working = ceil_div(nest.threads, WARP) * _issue_cycles(nest, hardware)
-        seconds += max(waiting, working / hardware.cycles_per_second)
+        seconds += max(
+            ceil_div(turns, resident) * waiting, turns * working / hardware.cycles_per_second
+        )
     return seconds
 
 

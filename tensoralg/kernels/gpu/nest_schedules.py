@@ -7,15 +7,14 @@ from functools import cached_property
 
 from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments, KernelCall
 from tensoralg.kernels.gpu.intrinsics import WARP
-from tensoralg.kernels.gpu.nest import CHAIN_THREADS, NEST_THREADS, Field, NestKernel
+from tensoralg.kernels.gpu.nest import NEST_THREADS, Field, NestKernel
 from tensoralg.kernels.indexing import offset_type
 from tensoralg.kernels.values import INT64
 from tensoralg.planning.rounding import ceil_div, power_above, power_below, round_up
-from tensoralg.planning.steps import Access, Modes, Step, pair_steps
+from tensoralg.planning.steps import Access, Modes, Step
 
 _TABLE_STEP = 1024  # bytes; tables are padded so that few sizes of kernel are compiled
 _LONG_SUM = 2**13
-_CHAIN_SHARED_BYTES = 48 * 1024
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,8 @@ class Nest:
         size = self.step.size
         return ceil_div(size(self.summed[:1]), inner), ceil_div(size(self.summed[1:]), outer)
 
-    def entries(self, places: Sequence[int]) -> list[int]:
+    def entries(self, places: Sequence[int], spread: Sequence[Sequence[int]] = ()) -> list[int]:
+        """`spread` has the axes that number a chain's blocks, each as it stands in the table."""
         step = self.step
         fields = {
             Field.ITEMS: step.output.size * self.parts,
@@ -82,11 +82,12 @@ class Nest:
             Field.OUTER_WORKERS: self.workers[1],
             Field.OUTER_COUNT: step.size(self.summed[1:]),
             Field.OUTER_AXES: len(self.summed[1:]),
-            Field.KEPT_AXES: len(self.kept),
+            Field.KEPT_AXES: len(self.kept) + len(spread),
         }
         entries = [fields.get(field, 0) for field in Field] + list(places)
         for mode in (*(self.summed or [-1]), *self.kept):
             entries += [step.extents.get(mode, 1), *[x.stride(mode) for x in step.tensors]]
+        entries += [entry for axis in spread for entry in axis]
         entries[Field.LENGTH] = len(entries)
         return entries
 
@@ -97,17 +98,17 @@ class Nest:
 
     @property
     def wide(self) -> bool:
-        return max(self.step.points, self.threads) >= 2**30 or _reaches_far(self.step)
+        return max(self.step.points, self.threads) >= 2**30 or reaches_far(self.step)
 
     def fits(self) -> bool:
-        return _fits(self.step, 8 * self.length) or (
-            not self.wide and _fits(self.step, 4 * self.length)
+        return table_fits(self.step, 8 * self.length) or (
+            not self.wide and table_fits(self.step, 4 * self.length)
         )
 
     def call(self) -> KernelCall:
         step = self.step
         entries = self.entries([0] * len(step.tensors))
-        spec, table = _kernel(step, step.inputs, entries, wide=self.wide, chained=False)
+        spec, table = kernel_for(step, step.inputs, entries, wide=self.wide, chained=False)
         blocks = ceil_div(self.threads, NEST_THREADS)
         return KernelCall(spec, spec.arguments, blocks, NEST_THREADS, table=table)
 
@@ -131,71 +132,22 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
     return Nest(step, lanes, power_below(parts) if parts >= 4 else 1)
 
 
-@dataclass(frozen=True)
-class Chain:
-    """All the pairs of a simplified step, one after another in a single block."""
-
-    step: Step
-    nests: tuple[Nest, ...]
-    places: tuple[tuple[int, ...], ...]
-    shared_bytes: int
-
-    def fits(self) -> bool:
-        length = sum(nest.length for nest in self.nests)
-        return _fits(self.step, 4 * length) and not any(nest.wide for nest in self.nests)
-
-    def call(self) -> KernelCall:
-        entries = [x for nest, places in zip(self.nests, self.places) for x in nest.entries(places)]
-        spec, table = _kernel(self.step, self.step.inputs[:2], entries, wide=False, chained=True)
-        most = max(nest.threads for nest in self.nests)
-        threads = min(round_up(most, WARP), CHAIN_THREADS)
-        return KernelCall(spec, spec.arguments, 1, threads, self.shared_bytes, table)
-
-    def describe(self) -> str:
-        return f"chain of {len(self.nests)} loop nests"
-
-
-def chained(step: Step) -> Chain | None:
-    first = step.inputs[0]
-    if any(not x.is_plain or x.dtype != first.dtype for x in step.inputs) or _reaches_far(step):
-        return None
-    tensors, places = list(step.inputs), list(range(len(step.inputs)))
-    nests, used, shared_bytes = [], [], 0
-    for number, (group, _, kept) in enumerate(pair_steps(step), start=1):
-        if number == len(step.path):
-            tensors.append(step.output)
-            places.append(len(step.inputs))
-        else:
-            tensors.append(step.dense(sorted(kept)))
-            places.append(-1 - shared_bytes)
-            shared_bytes += round_up(tensors[-1].nbytes, 16)
-        if shared_bytes > _CHAIN_SHARED_BYTES:
-            return None
-        pair = Step(tuple(tensors[member] for member in group), tensors[-1], step.formula)
-        nests.append(shared_out(pair.simplified, CHAIN_THREADS // 2, may_split=False))
-        used.append((*[places[member] for member in group], places[-1]))
-    return Chain(step, tuple(nests), tuple(used), shared_bytes)
-
-
-def _kernel(
+def kernel_for(
     step: Step, inputs: Sequence[Access], entries: list[int], *, wide: bool, chained: bool
 ) -> tuple[NestKernel, bytes]:
-    def bare(tensor: Access) -> Access:
-        return Access((), (), (), tensor.dtype, unary=tensor.unary, scale=tensor.scale)
-
+    """The kernel, and its table as bytes."""
     table = struct.pack(f"{len(entries)}{'q' if wide else 'i'}", *entries)
     arguments = Arguments.of(step)
     room = round_up(arguments.table_at + len(table), _TABLE_STEP) - arguments.table_at
     arguments = replace(arguments, table_bytes=room)
-    spec = NestKernel(
-        tuple(map(bare, inputs)), bare(step.output), step.formula, arguments, wide, chained
-    )
+    roles = tuple([tensor.role() for tensor in inputs])
+    spec = NestKernel(roles, step.output.role(), step.formula, arguments, wide, chained)
     return spec, table
 
 
-def _fits(step: Step, table_bytes: int) -> bool:
+def table_fits(step: Step, table_bytes: int) -> bool:
     return Arguments.of(step).table_at + table_bytes <= MOST_ARGUMENT_BYTES
 
 
-def _reaches_far(step: Step) -> bool:
+def reaches_far(step: Step) -> bool:
     return any(offset_type(x.shape, x.strides) == INT64 for x in step.tensors)
