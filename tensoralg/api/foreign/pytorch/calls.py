@@ -13,6 +13,7 @@ from tensoralg.api.dispatch import Recipe, fixed_recipe, request_of
 from tensoralg.api.foreign.pairs import Pair, split_into_pairs
 from tensoralg.api.foreign.pytorch.autograd import Contract, Derivatives, Einsum, TransformedEinsum
 from tensoralg.api.foreign.pytorch.gradients import pairs_are_faster
+from tensoralg.api.foreign.pytorch.native import native_runner
 from tensoralg.api.foreign.pytorch.runners import tensor_runner
 from tensoralg.api.foreign.pytorch.tensors import (
     as_tensors,
@@ -164,10 +165,13 @@ def _differentiable_runner(
     request: Request, tensors: Sequence[Array], layouts: Sequence[Layout]
 ) -> Runner:
     needed = [_records_gradients() and tensor.requires_grad for tensor in tensors]
-    if not any(needed) and forward_ad._current_level < 0:
+    recorded = any(needed) or forward_ad._current_level >= 0
+    if not recorded and len(tensors) > 2:
         return tensor_runner(request, tensors, None)
     problem = build_problem(request, layouts, None)
-    if problem.step.output.dtype.kind in "biu":
+    if native := native_runner(problem, tensors, recorded):
+        return native
+    if not recorded or problem.step.output.dtype.kind in "biu":
         return tensor_runner(request, tensors, None)
     if pairs := kept_pairs(problem, layouts, needed, tensors[0].is_cuda):
         return _pairwise_runner(pairs)
