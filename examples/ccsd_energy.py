@@ -1,6 +1,6 @@
 """The CCSD correlation energy of water, in PySCF."""
 
-from common import choose, compare, host_array_device
+from common import choose, compare
 from pyscf import cc, gto, lib, scf
 
 import tensoralg as ta
@@ -15,7 +15,7 @@ def energy(einsum):
     return cc.CCSD(field).run().e_corr
 
 
-with ta.options(device=host_array_device()):
+with ta.options(device="auto"):
     compare(
         "energy", {"tensoralg": lambda: energy(ta.einsum), "PySCF": lambda: energy(stock_einsum)}
     )

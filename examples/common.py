@@ -22,11 +22,6 @@ def array_module():
     return cupy if cupy.cuda.is_available() else np
 
 
-def host_array_device():
-    """The ``device`` option for clients that keep their data in NumPy arrays."""
-    return None if array_module() is np else "cuda"
-
-
 def compare(quantity, jobs):
     """Run each job twice, as the first run also plans and compiles. A job returns a number."""
     for name, job in jobs.items():

@@ -1,7 +1,7 @@
 """The ground state of a Heisenberg chain by DMRG, in quimb."""
 
 import quimb.tensor as qtn
-from common import choose, compare, host_array_device
+from common import choose, compare
 
 import tensoralg as ta
 
@@ -17,5 +17,5 @@ def energy(backend):
     return solver.energy.real
 
 
-with ta.options(device=host_array_device()):
+with ta.options(device="auto"):
     compare("energy", {"tensoralg": lambda: energy("tensoralg"), "quimb": lambda: energy(None)})

@@ -126,7 +126,7 @@ _READERS: dict[str, Callable[[str, Any], Any]] = {
     "algorithm": _algorithm,
     "workspace": _workspace,
     "memory_limit": _optional(_size),
-    "device": _one_of(None, "cuda"),
+    "device": _one_of(None, "cuda", "auto"),
     "tune": _one_of(False, True),
     "threads": _optional(_count),
     "progress": _one_of(False, True),

@@ -39,7 +39,7 @@ def _view_runner(request: Request, library: Library, given: Layout, wanted: Layo
 def _tiny_runner(problem: Problem, layouts: Sequence[Layout], has_out: bool) -> Runner | None:
     """NumPy's loop nest. Its result is copied to `out`, which is quicker than an overlap test."""
     request, step = problem.request, problem.step
-    if request.options.device is not None or request.options.client is not None:
+    if request.options.device == "cuda" or request.options.client is not None:
         return None
     given = [layout.dtype for layout in layouts]
     dtypes = [*given, step.output.dtype] + ([] if request.dtype is None else [request.dtype])

@@ -17,6 +17,7 @@ from tensoralg.api.slicing.executors import (
 )
 from tensoralg.api.slicing.free_memory import free_bytes
 from tensoralg.api.slicing.loops import ScheduleRunner, on_device_of
+from tensoralg.api.slicing.round_trips import pays_to_send
 from tensoralg.arrays.protocols import Array, DeviceLibrary, Library, Runner
 from tensoralg.caching import BoundedCache
 from tensoralg.planning.feasibility import check_duration, check_loops
@@ -44,15 +45,19 @@ def fitted_runner(
     result_bytes = 0 if out is not None else problem.step.output.nbytes
     if result_bytes >= WORTH_ASKING:
         _check_result(problem, _device_bytes()[1] if library.on_gpu else free_bytes(with_swap=True))
-    travels = options.client is not None or (options.device == "cuda" and not library.on_gpu)
-    if travels and problem.step.inputs:
-        kind = _Streamed if options.client is None else _Sent
-        return kind(problem, library, layouts, out).run
+    if problem.step.inputs and options.client is not None:
+        return _Sent(problem, library, layouts, out).run
+    may_travel = problem.step.inputs and options.device is not None and not library.on_gpu
+    if may_travel and (options.device == "cuda" or options.engine == "cutensor"):
+        return _Streamed(problem, library, layouts, out).run
     program, budget = _feasible_program(problem, library.on_gpu), budget_of(problem)
+    if may_travel and pays_to_send(program):
+        return _Streamed(problem, library, layouts, out).run
     unguarded = Budget(_WORTH_GUARDING if library.on_gpu else WORTH_ASKING)
     if result_bytes < WORTH_ASKING and unguarded.holds(program) and runs_whole(program, budget):
         return executor_of(program, library, layouts, out)
-    return (_OnDevice if library.on_gpu else _OnHost)(problem, library, layouts, out, program).run
+    kind = _OnDevice if library.on_gpu else _OnHost
+    return kind(problem, library, layouts, out, program, library.on_gpu).run
 
 
 def _feasible_program(problem: Problem, on_gpu: bool) -> Program:
@@ -72,8 +77,10 @@ class _Guarded:
         layouts: Sequence[Layout],
         out: Layout | None,
         program: Program,
+        on_gpu: bool,
     ) -> None:
-        self._problem, self._program, self._out = problem, program, out
+        """`on_gpu` says where the work runs, which need not be where the arrays are."""
+        self._problem, self._program, self._out, self._on_gpu = problem, program, out, on_gpu
         self._library, self._layouts = library, layouts
         self._result_bytes = 0 if out is not None else problem.step.output.nbytes
         self._budget = self._usual_budget()
@@ -87,7 +94,7 @@ class _Guarded:
         return budget_of(self._problem)
 
     def _scheduled(self, budget: Budget) -> Schedule:
-        return schedule_of(self._program, budget, self._library.on_gpu)
+        return schedule_of(self._program, budget, self._on_gpu)
 
     def _bound(self, schedule: Schedule) -> Runner:
         return ScheduleRunner(schedule, self._library, self._layouts, self._out).run
@@ -165,18 +172,14 @@ class _Streamed(_OnDevice):
         self, problem: Problem, library: Library, layouts: Sequence[Layout], out: Layout | None
     ) -> None:
         require_gpu_packages()
-        super().__init__(
-            problem, library, layouts, out, _feasible_program(with_native_bytes(problem), True)
-        )
+        program = _feasible_program(with_native_bytes(problem), True)
+        super().__init__(problem, library, layouts, out, program, on_gpu=True)
 
     def _usual_budget(self) -> Budget:
         budget = budget_of(self._problem, streams=True)
         if budget.nbytes < math.inf:
             return budget
         return replace(budget, nbytes=power_below(_STREAMED_SHARE * _device_bytes()[1]))
-
-    def _scheduled(self, budget: Budget) -> Schedule:
-        return schedule_of(self._program, budget, True)
 
     def _bound(self, schedule: Schedule) -> Runner:
         from tensoralg.api.slicing.streaming import StreamedRunner
@@ -200,8 +203,8 @@ class _Sent(_Guarded):
             raise TypeError(
                 "client= takes host arrays; pass device='cuda' too if the workers have GPUs"
             )
-        self._on_gpu = problem.request.options.device == "cuda"
-        super().__init__(problem, library, layouts, out, _feasible_program(problem, self._on_gpu))
+        on_gpu = problem.request.options.device == "cuda"
+        super().__init__(problem, library, layouts, out, _feasible_program(problem, on_gpu), on_gpu)
 
     def _usual_budget(self) -> Budget:
         from tensoralg.api.slicing.cluster import worker_room
@@ -211,9 +214,6 @@ class _Sent(_Guarded):
         if budget.nbytes < math.inf or room == math.inf:
             return budget
         return replace(budget, nbytes=power_below(room))
-
-    def _scheduled(self, budget: Budget) -> Schedule:
-        return schedule_of(self._program, budget, self._on_gpu)
 
     def _bound(self, schedule: Schedule) -> Runner:
         from tensoralg.api.slicing.cluster import ClusterRunner

@@ -9,6 +9,7 @@ import cupy
 import numpy as np
 
 from tensoralg.api.slicing.loops import PhaseLoop, Scalars, ScheduleRunner, Tick, Views
+from tensoralg.api.slicing.round_trips import RoundTrip
 from tensoralg.arrays.cupy import CUPY
 from tensoralg.arrays.protocols import Array, Library
 from tensoralg.engines.cpu.threads import run_parallel, thread_count
@@ -24,6 +25,9 @@ class StreamedRunner(ScheduleRunner):
         return CUPY
 
     def _loop(self, phase: Phase) -> Any:
+        is_whole = len(self.schedule.phases) == 1 and not phase.slicing.chunks
+        if is_whole and phase.buffer_bytes <= min(2 * _BYTES_PER_THREAD, PINNED_BYTES):
+            return RoundTrip(phase)
         return _StreamedLoop(phase, CUPY)
 
 

@@ -16,7 +16,7 @@ from tensoralg.planning.steps import FULL_ALIGNMENT, Access
 # NumPy's users pass caps such as 0 to steer its search. Slices that small would take for ever.
 LEAST_SIZE_CAP = 2**14
 # From the host's pageable memory through pinned buffers to a GPU, as a round figure.
-_MOVED_BYTES_PER_SECOND = 1.5e10
+MOVED_BYTES_PER_SECOND = 1.5e10
 _RUN_TOLL_BYTES = 1024  # copied in about the time of one cache miss
 _SLICE_SECONDS = 1e-5  # Python's time for the views and the call of one slice
 _MERGE_PASSES = 3  # adding one block to another reads both and writes one
@@ -90,7 +90,7 @@ class Phase:
         each = self.program.seconds + _SLICE_SECONDS * bool(slicing.chunks)
         if slicing.sums_in_blocks:
             each += _MERGE_PASSES * slicing.block(slicing.full).size / self.elements_per_second
-        return each * full_slices + slicing.moved_bytes(_RUN_TOLL_BYTES) / _MOVED_BYTES_PER_SECOND
+        return each * full_slices + slicing.moved_bytes(_RUN_TOLL_BYTES) / MOVED_BYTES_PER_SECOND
 
     def fits(self, budget: Budget) -> bool:
         return all(budget.holds(program, self.buffer_bytes) for program in self.programs.values())

@@ -1,0 +1,58 @@
+"""Host arrays that are small enough to go to the GPU in one copy, and whether they should go."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from tensoralg.api.operands import require_gpu_packages
+from tensoralg.api.slicing.executors import executor_of, layouts_of, program_of, with_native_bytes
+from tensoralg.api.slicing.loops import Scalars, Tick
+from tensoralg.arrays.protocols import Array
+from tensoralg.planning.programs import Program
+from tensoralg.planning.slices import Phase
+from tensoralg.planning.slices.phases import MOVED_BYTES_PER_SECOND, room_for
+
+_ROUND_TRIP_SECONDS = 1e-4  # two copies, a launch and a wait, with their Python
+
+
+def pays_to_send(on_host: Program) -> bool:
+    """Whether there is a GPU, and it is predicted to beat this program even with the copies."""
+    problem = on_host.problem
+    gain = on_host.seconds - _ROUND_TRIP_SECONDS - problem.step.nbytes / MOVED_BYTES_PER_SECOND
+    if gain <= 0:
+        return False
+    try:
+        require_gpu_packages()
+        return program_of(with_native_bytes(problem), True).seconds < gain
+    except (ImportError, RuntimeError, TypeError, ValueError):  # no GPU, or no route there
+        return False
+
+
+class RoundTrip:
+    """An unsliced phase whose tensors lie one after another, in pinned memory and on the GPU."""
+
+    def __init__(self, phase: Phase) -> None:
+        from tensoralg.arrays.cupy import CUPY
+
+        step = phase.program.problem.step
+        self._run = executor_of(phase.program, CUPY, *layouts_of(step))
+        self._places, self._nbytes = [], 0
+        for tensor in step.tensors:
+            self._places.append((tensor.shape, tensor.dtype, self._nbytes))
+            self._nbytes += room_for([tensor])
+        self._reads_out = step.output.scale is not None
+        self._sent_bytes = self._nbytes if self._reads_out else self._places[-1][2]
+
+    def run(self, arrays: Sequence[Array], target: Array, scalars: Scalars, tick: Tick) -> None:
+        import cupy
+
+        memory, pinned = cupy.cuda.alloc(self._nbytes), cupy.cuda.alloc_pinned_memory(self._nbytes)
+        staged = [np.ndarray(shape, dtype, pinned, start) for shape, dtype, start in self._places]
+        for copy, array in zip(staged, (*arrays, target) if self._reads_out else arrays):
+            copy[...] = array
+        stream, sent = cupy.cuda.get_current_stream(), np.frombuffer(pinned, "u1", self._sent_bytes)
+        cupy.ndarray(sent.shape, sent.dtype, memory).set(sent, stream)
+        *inputs, output = [cupy.ndarray(*kind, memory + start) for *kind, start in self._places]
+        self._run(inputs, output, scalars)
+        target[...] = output.get(stream, out=staged[-1])
+        tick(1)
