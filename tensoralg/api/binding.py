@@ -6,9 +6,12 @@ from typing import Any
 
 from tensoralg.api.slicing.limits import fitted_runner
 from tensoralg.arrays.protocols import Array, Library, Runner
+from tensoralg.engines.cpu.blas import lone_product
+from tensoralg.engines.cpu.executor import HostExecutor
 from tensoralg.engines.cpu.numpy_einsum import tiny_runner, view_runner
 from tensoralg.planning.expressions import bind_shapes
 from tensoralg.planning.problems import Problem, build_problem, view_layout
+from tensoralg.planning.programs import Instruction, Program
 from tensoralg.planning.requests import Layout, Request
 
 
@@ -37,14 +40,18 @@ def _view_runner(request: Request, library: Library, given: Layout, wanted: Layo
 
 
 def _tiny_runner(problem: Problem, layouts: Sequence[Layout], has_out: bool) -> Runner | None:
-    """NumPy's loop nest. Its result is copied to `out`, which is quicker than an overlap test."""
+    """One call of NumPy. Its result is copied to `out`, which is quicker than an overlap test."""
     request, step = problem.request, problem.step
     if request.options.device == "cuda" or request.options.client is not None:
         return None
     given = [layout.dtype for layout in layouts]
     dtypes = [*given, step.output.dtype] + ([] if request.dtype is None else [request.dtype])
     if not has_out:
-        return tiny_runner(request, problem.expression, dtypes)
+        nest = tiny_runner(request, problem.expression, dtypes)
+        if nest is None or (product := lone_product(step)) is None:
+            return nest
+        program = Program(problem, ((0, 1),), (Instruction(step, product, (0, 1)),))
+        return HostExecutor(program, layouts, None).run
     dtype = step.output.dtype
     if dtype != step.formula.dtype or dtype.kind == "O":
         return None

@@ -48,6 +48,23 @@ def tasks(router: Router, step: Step, cores: int, has_rival: bool) -> Iterator[T
                 yield router.staged(step, product.step, route)
 
 
+def lone_product(step: Step) -> "Matmul | None":
+    """A product of matrices or vectors as one call of `dot`, which starts sooner than a nest."""
+    dtype = step.formula.dtype
+    if (
+        len(step.inputs) != 2
+        or not step.summed
+        or dtype not in dtypes.BLAS_DTYPES
+        or not all(x.is_dense and x.dtype == dtype and len(x.modes) <= 2 for x in step.inputs)
+        or set(step.output.modes).intersection(*[x.modes for x in step.inputs])
+    ):
+        return None
+    product = next(matrix_products(step, dtype, dtype, takes_scalars=False), None)
+    if product is None or product.loops or product.step.tensors != step.tensors:
+        return None
+    return Matmul(product, 1, None)
+
+
 @dataclass(frozen=True)
 class Matmul:
     product: MatrixProduct
@@ -93,11 +110,9 @@ class Matmul:
         ):
             if output.modes != rows + columns:
                 left, right, rows, columns = right, left, columns, rows
-            first, second = (
-                recipe.grouped(left, (rows, depth)),
-                recipe.grouped(right, (depth, columns)),
-            )
-            shape = product.step.size(rows), product.step.size(columns)
+            first = recipe.grouped(left, [*filter(None, (rows, depth))])
+            second = recipe.grouped(right, [*filter(None, (depth, columns))])
+            shape = tuple(map(product.step.size, filter(None, (rows, columns))))
             return Array(recipe.let(f"{first}.dot({second})"), output, shape)
         target = target or recipe.empty(output)
         stacks = [

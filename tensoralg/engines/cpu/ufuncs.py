@@ -88,7 +88,22 @@ class Ufuncs:
     step: Step
 
     @property
+    def _is_one_call(self) -> bool:
+        """Whether one ufunc on the operands as they are gives the result."""
+        step = self.step
+        return (
+            len(step.inputs) == 2
+            and bool(step.output.modes)
+            and not step.summed
+            and step.formula == step.formula.unfinished()
+            and step.formula.dtype.kind in "fc"
+            and all(x.is_plain and x.dtype == step.formula.dtype for x in step.tensors)
+        )
+
+    @property
     def seconds(self) -> float:
+        if self._is_one_call:
+            return 2 * CALL_SECONDS + self.step.points * 1.5e-9
         passes = len(self.step.inputs) + 1
         return passes * (3 * CALL_SECONDS + self.step.points * 1.5e-9)
 
@@ -100,8 +115,15 @@ class Ufuncs:
         step = self.step
         modes = (*step.output.modes, *step.summed)
         views = [recipe.grouped(x, [(m,) * (m in x.tensor.modes) for m in modes]) for x in inputs]
-        target = target or recipe.empty(step.output)
         recipe.may_warn = True
+        if target is None and self._is_one_call:
+            combine = _BINARY[step.formula.combine]
+            return Array(
+                recipe.let(recipe.call(combine, *views, "order='C'")),
+                step.output,
+                step.output.shape,
+            )
+        target = target or recipe.empty(step.output)
         if step.points > _BLOCK and inputs:
             arguments = f"[{', '.join(views)}]", recipe.axes(target), "scalars"
             recipe.lines.append(recipe.call(_Blocks(step).run, *arguments))
