@@ -6,7 +6,7 @@ from tensoralg.kernels.ir import Builder
 from tensoralg.kernels.values import INT32, INT64, Type, Value, constant
 
 
-def digits(kernel: Builder, index: Value, extents: Sequence[int]) -> list[Value]:
+def digits(kernel: Builder, index: Value, extents: Sequence[int | Value]) -> list[Value]:
     """`index` in a mixed radix, fastest digit first. The last digit takes all that is left."""
     found = []
     for extent in extents[:-1]:

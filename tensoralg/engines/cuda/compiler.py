@@ -1,6 +1,7 @@
 """Compiles kernels with NVRTC, which needs no GPU, and keeps the machine code on disk."""
 
 import contextlib
+import hashlib
 import os
 from collections.abc import Iterable
 
@@ -15,13 +16,23 @@ _codes: BoundedCache[bytes] = global_cache(512)
 
 
 def machine_code(spec: KernelSpec, architecture: str) -> bytes:
-    """A cubin for an architecture such as "sm_90". Its one function is named by `cuda.ENTRY`."""
+    """A cubin for an architecture such as "sm_90". Its one function is named by `cuda.ENTRY`.
+
+    Many specs print the same text, so code is kept under its text's digest. Each spec's digest is
+    kept too, since printing takes milliseconds.
+    """
     code = _codes.get((spec, architecture))
     if code is None:
         key = f"{fingerprint()} {architecture} {spec!r}"
-        code = disk_cache.remembered(
-            "cuda", key, lambda: compile_source(source(spec.build()), architecture)
-        )
+        digest = disk_cache.read("digests", key)
+        code = digest and disk_cache.read("cuda", digest.hex())
+        if not code:
+            text = source(spec.build())
+            digest = hashlib.sha256(f"{architecture} {text}".encode()).digest()
+            code = disk_cache.remembered(
+                "cuda", digest.hex(), lambda: compile_source(text, architecture)
+            )
+            disk_cache.write("digests", key, digest)
         _codes.store((spec, architecture), code)
     return code
 

@@ -14,38 +14,12 @@ from tensoralg.kernels.gpu import intrinsics
 from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import THREAD, Builder
 from tensoralg.kernels.numbers import Elements
-from tensoralg.kernels.values import INT64, TRUE, UINT32, Value, constant, select
-from tensoralg.planning.rounding import ceil_div
+from tensoralg.kernels.values import TRUE, UINT32, Value, constant
 from tensoralg.planning.steps import Access
 
 Box = Mapping[int, int]
 
 VECTOR_BYTES = 16
-
-
-@dataclass(frozen=True)
-class Window:
-    """Where one box lies: its number along some modes, and its true extent along ragged ones."""
-
-    box: Box
-    positions: dict[int, Value]
-    limits: dict[int, Value]
-
-    def start(self, tensor: Access) -> Value:
-        strides = [tensor.stride(mode) * self.box[mode] for mode in self.positions]
-        return offset(self.positions.values(), strides, INT64)
-
-
-def locate(kernel: Builder, index: Value, modes: Sequence[int], extents: Box, box: Box) -> Window:
-    """Box number `index`, where the first of `modes` varies fastest."""
-    counts = {m: ceil_div(extents[m], box[m]) for m in modes if extents[m] > box[m]}
-    positions = dict(zip(counts, digits(kernel, index, list(counts.values()))))
-    limits = {}
-    for mode, position in positions.items():
-        if short := extents[mode] % box[mode]:
-            is_last = position.equals(counts[mode] - 1)
-            limits[mode] = kernel.let(select(is_last, constant(short, UINT32), box[mode]), "limit")
-    return Window(box, positions, limits)
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,10 @@ from math import prod
 
 from tensoralg.kernels.formulas import Arithmetic
 from tensoralg.kernels.gpu import intrinsics
-from tensoralg.kernels.gpu.arguments import Arguments, KernelCall
+from tensoralg.kernels.gpu.arguments import KernelCall
 from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile, tile_bytes
-from tensoralg.kernels.gpu.boxes import Fetch, Window, locate
+from tensoralg.kernels.gpu.boxes import Fetch
+from tensoralg.kernels.gpu.grids import Grid, Window, grid_arguments, grid_table
 from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder, Kernel
 from tensoralg.kernels.numbers import Elements, Number, hold, parts
@@ -101,15 +102,16 @@ class FusedKernel:
         )
 
     def call(self) -> KernelCall:
-        return KernelCall(self, Arguments.of(self.step), self.blocks, self.threads, self._places[1])
+        arguments, table = grid_arguments(self.step), grid_table(self.step, self.box)
+        return KernelCall(self, arguments, self.blocks, self.threads, self._places[1], table)
 
     def describe(self) -> str:
         results = prod(self.sides[mode] for mode in self.step.output.modes)
         return f"fused kernel, {results} results a block"
 
     def build(self) -> Kernel:
-        kernel, step, arguments = Builder(), self.step, Arguments.of(self.step)
-        window = locate(kernel, BLOCK, step.output.memory_order()[::-1], step.extents, self.box)
+        kernel, step, arguments = Builder(), self.step, grid_arguments(self.step)
+        window = Grid(kernel, step, self.box).locate(BLOCK, step.output.memory_order()[::-1])
         shared = [
             Elements.shared(kernel, at, tile.dtype, "tile")
             for at, tile in zip(self._places[0], self.tiles)

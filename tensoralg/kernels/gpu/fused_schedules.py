@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from math import prod
 
 from tensoralg.caching import memoize
-from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, Arguments
+from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.fused import FusedKernel, Phase
+from tensoralg.kernels.gpu.grids import grid_arguments
 from tensoralg.kernels.gpu.hardware import RESIDENT_THREADS, Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.gpu.traffic import overlapped, side_ladder, streams_of, traffic_seconds
@@ -32,7 +33,7 @@ def fused_schedule(
     step: Step, hardware: Hardware, room: int, threads: int
 ) -> tuple[FusedKernel, float] | None:
     """A kernel for a simplified step with about `room` bytes of tiles, and its predicted time."""
-    if Arguments.of(step).nbytes > MOST_ARGUMENT_BYTES:
+    if grid_arguments(step).nbytes > MOST_ARGUMENT_BYTES:
         return None
     model = _Model(step, hardware, threads)
     box = {mode: 1 if mode in step.output.modes else n for mode, n in step.extents.items()}

@@ -8,11 +8,13 @@ memory. ``product_schedules.py`` chooses the sizes, and ``fragments.py`` has the
 from dataclasses import dataclass
 
 from tensoralg.kernels.gpu import intrinsics, warpgroups
-from tensoralg.kernels.gpu.arguments import Arguments, KernelCall
+from tensoralg.kernels.gpu.arguments import KernelCall
 from tensoralg.kernels.gpu.banks import tile_bytes
+from tensoralg.kernels.gpu.grids import grid_arguments, grid_table
 from tensoralg.kernels.gpu.product_layout import ProductLayout
 from tensoralg.kernels.gpu.product_writer import ProductWriter
 from tensoralg.kernels.ir import Kernel
+from tensoralg.planning.rounding import ceil_div
 
 
 @dataclass(frozen=True)
@@ -20,7 +22,9 @@ class ProductKernel(ProductLayout):
     def call(self) -> KernelCall:
         blocks = self.count(self.step.output.modes) * self.parts
         shared_bytes = max(self.streaming_bytes, tile_bytes(self.result_tile))
-        return KernelCall(self, Arguments.of(self.step), blocks, self.threads, shared_bytes)
+        table = grid_table(self.step, self.box, ceil_div(self.count(self.depth), self.parts))
+        arguments = grid_arguments(self.step)
+        return KernelCall(self, arguments, blocks, self.threads, shared_bytes, table)
 
     def describe(self) -> str:
         sizes = "x".join(
@@ -35,7 +39,7 @@ class ProductKernel(ProductLayout):
         multiply(writer)
         intrinsics.barrier(writer.kernel)
         writer.write_results()
-        nbytes = Arguments.of(self.step).nbytes
+        nbytes = grid_arguments(self.step).nbytes
         return Kernel("product", writer.kernel.body, nbytes, self.threads, self.resident_blocks)
 
 

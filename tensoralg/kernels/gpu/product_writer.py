@@ -6,14 +6,14 @@ from dataclasses import replace
 from tensoralg.kernels.formulas import Arithmetic
 from tensoralg.kernels.gpu import intrinsics
 from tensoralg.kernels.gpu.arguments import Arguments
-from tensoralg.kernels.gpu.boxes import Fetch, Sweep, Window, locate, vector_width
+from tensoralg.kernels.gpu.boxes import Fetch, Sweep, vector_width
 from tensoralg.kernels.gpu.fragments import TILE_COLUMNS, TILE_DEPTH, TILE_ROWS, Reader, WarpTile
+from tensoralg.kernels.gpu.grids import Grid, Window
 from tensoralg.kernels.gpu.product_layout import ProductLayout, Side
 from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder
 from tensoralg.kernels.numbers import Elements, Number, hold
-from tensoralg.kernels.values import INT32, INT64, TRUE, UINT32, Value, constant, select
-from tensoralg.planning.rounding import ceil_div
+from tensoralg.kernels.values import INT32, INT64, TRUE, Value, select
 from tensoralg.planning.steps import Access, Modes, contiguous_runs
 
 _RESULTS_AT_ONCE = 32  # that a thread finishes together
@@ -25,14 +25,14 @@ class ProductWriter:
         self.spec, self.kernel, self.step = spec, Builder(), spec.step
         kernel, step = self.kernel, self.step
         self.arithmetic = Arithmetic(kernel, step.formula, Arguments.of(step).scalars_at)
-        boxes = spec.count(step.output.modes)
-        own, self.part = (
-            digits(kernel, BLOCK, [boxes, spec.parts]) if spec.parts > 1 else (BLOCK, BLOCK * 0)
-        )
+        self._grid = grid = Grid(kernel, step, spec.box)
+        own, self.part = BLOCK, BLOCK * 0
+        if spec.parts > 1:
+            own, self.part = digits(kernel, BLOCK, [grid.count(step.output.modes), spec.parts])
         # Blocks that read the same box of the larger side run at the same time.
         larger = step.inputs[spec.rows.inputs[0]].memory_order()[::-1]
         order = sorted(step.output.modes, key=lambda m: larger.index(m) if m in larger else -1)
-        self.window = locate(kernel, self._in_bands(own), order, step.extents, spec.box)
+        self.window = grid.locate(self._in_bands(own), order, is_rare=True)
         member, group, row_warp, column_warp = digits(kernel, THREAD, [4, 8, spec.rows.warps, 1])
         if spec.columns.warps == 1:
             column_warp = column_warp * 0
@@ -48,12 +48,12 @@ class ProductWriter:
         self.places: dict[int, int] = {}
         for number in spec.tiles:
             self.places[number] = sum(spec.tiles[other][1] for other in self.places)
-        total = spec.count(spec.depth)
-        share = ceil_div(total, spec.parts)
-        self._first_round = kernel.let(self.part * share, "first")
-        self.rounds = constant(share, UINT32)
-        if total % share:
-            left = total - self._first_round
+        self.rounds = grid.count(spec.depth)
+        self._first_round = self.part
+        if spec.parts > 1:
+            share = grid.rounds()
+            self._first_round = kernel.let(self.part * share, "first")
+            left = self.rounds - self._first_round
             self.rounds = kernel.let(select(left < share, left, share), "rounds")
         self._fetches = {
             number: Fetch(
@@ -64,14 +64,14 @@ class ProductWriter:
 
     def _in_bands(self, index: Value) -> Value:
         """Reorder the boxes so that those running together form a square and share the cache."""
-        kernel, across = self.kernel, self.spec.count(self.spec.columns.modes)
-        down = self.spec.count(self.step.output.modes) // across
-        if across <= 2 * _BAND or down == 1:
+        kernel, spec = self.kernel, self.spec
+        others = tuple(mode for mode in self.step.output.modes if mode not in spec.columns.modes)
+        if spec.count(spec.columns.modes) <= 2 * _BAND or spec.count(others) == 1:
             return index
+        across, down = self._grid.count(spec.columns.modes), self._grid.count(others)
         place, band = digits(kernel, index, [_BAND * across, 1])
-        height = kernel.let(
-            select(band < down // _BAND, constant(_BAND, UINT32), down % _BAND or 1), "height"
-        )
+        below = kernel.let(down - band * _BAND, "below")
+        height = kernel.let(select(below < _BAND, below, _BAND), "height")
         return kernel.let((band * _BAND + place % height) * across + place // height, "box")
 
     def source(self, number: int) -> Elements:
@@ -92,7 +92,7 @@ class ProductWriter:
 
     def depth_window(self, index: Value) -> Window:
         number = self.kernel.let(self._first_round + index)
-        return locate(self.kernel, number, self.spec.depth, self.step.extents, self.spec.box)
+        return self._grid.locate(number, self.spec.depth)
 
     def _stage(self, index: Value) -> dict[int, Elements]:
         start = self.kernel.let(
@@ -179,7 +179,8 @@ class ProductWriter:
         pair = [output, spec.result_tile]
         sweep = Sweep(kernel, [*pair, *late], spec.box, spec.threads)
         target = Elements.at_word(kernel, len(step.inputs), output.dtype, "out")
-        target = target.advance(self.window.start(output) + self.part.to(INT64) * output.size)
+        earlier = self.part.to(INT64) * self._grid.elements(output.modes) if spec.parts > 1 else 0
+        target = target.advance(self.window.start(output) + earlier)
         target, totals = target.advance(sweep.starts[0]), totals.advance(sweep.starts[1])
         factors = [self.source(n).advance(at) for n, at in zip(spec.late_inputs, sweep.starts[2:])]
 
