@@ -29,9 +29,10 @@ CASES = {
 @pytest.fixture(params=["whole", "pairwise"])
 def staging(request, monkeypatch):
     """Both ways to differentiate three or more operands, whichever is predicted faster."""
-    from tensoralg.api.foreign.pytorch import calls
+    from tensoralg.api.foreign.pytorch import training
 
-    monkeypatch.setattr(calls, "pairs_are_faster", lambda *_: request.param == "pairwise")
+    # Pairs make more calls.
+    monkeypatch.setattr(training, "_CALL_SECONDS", -1e3 if request.param == "pairwise" else 1e3)
     ta.clear_caches()
 
 

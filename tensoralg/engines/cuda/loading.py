@@ -33,7 +33,7 @@ class LoadedProgram:
     def __init__(self, program: Program, target: Target) -> None:
         self.program = program
         routes = [cast(DeviceRoute, instruction.route) for instruction in program.instructions]
-        compile_ahead([program], target)
+        compile_ahead([program], target.architecture)
         prepared = [route.prepare(target) for route in routes]
         self.workspace_bytes = max([each.workspace_bytes for each in prepared], default=0)
         made = program.lifetimes(range(len(routes)))
@@ -70,10 +70,10 @@ class LoadedProgram:
             command.launch(chosen, block + command.workspace, scalars, stream)
 
 
-def compile_ahead(programs: Sequence[Program], target: Target) -> None:
+def compile_ahead(programs: Sequence[Program], architecture: str) -> None:
     routes = [instruction.route for program in programs for instruction in program.instructions]
     specs = [route.call.spec for route in routes if isinstance(route, Generated)]
-    compiler.compile_together(specs, target.architecture)
+    compiler.compile_together(specs, architecture)
 
 
 def _placed(lifetimes: Sequence[Lifetime], is_roomy: bool) -> tuple[list[Span], int]:

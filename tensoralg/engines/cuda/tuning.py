@@ -66,7 +66,7 @@ class Tuner:
 
     def _race(self, step: Step, candidates: Sequence[Task]) -> int:
         programs = [self.program(step, task) for task in candidates]
-        compile_ahead(programs, self._target)
+        compile_ahead(programs, self._target.architecture)
         stream = self._library.stream(self._target.device)
         owners, addresses = [], []
         for tensor in step.tensors:

@@ -10,9 +10,8 @@ from torch.autograd import forward_ad
 
 from tensoralg import settings
 from tensoralg.api.dispatch import Recipe, fixed_recipe, request_of
-from tensoralg.api.foreign.pairs import Pair, split_into_pairs
+from tensoralg.api.foreign.pairs import Pair
 from tensoralg.api.foreign.pytorch.autograd import Contract, Derivatives, Einsum, TransformedEinsum
-from tensoralg.api.foreign.pytorch.gradients import pairs_are_faster
 from tensoralg.api.foreign.pytorch.native import native_runner
 from tensoralg.api.foreign.pytorch.runners import tensor_runner
 from tensoralg.api.foreign.pytorch.tensors import (
@@ -21,15 +20,14 @@ from tensoralg.api.foreign.pytorch.tensors import (
     is_wrapper,
     refuse_derivatives,
 )
-from tensoralg.api.operands import require_gpu_packages
-from tensoralg.api.slicing.executors import router_for
+from tensoralg.api.foreign.pytorch.training import plan_training
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.arrays.pytorch import TORCH_HOST, diagonal_view, numpy_dtype
 from tensoralg.caching import BoundedCache, memoize
 from tensoralg.planning.expressions import bind_shapes
-from tensoralg.planning.problems import Problem, build_problem, view_layout
+from tensoralg.planning.problems import build_problem, view_layout
+from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import EINSUM, Layout, Request
-from tensoralg.planning.trees import MOST_FUSED_INPUTS
 
 _LAYOUTS_REMEMBERED = 16  # for each pair and each gradient of one bound call
 
@@ -173,26 +171,22 @@ def _differentiable_runner(
         return native
     if not recorded or problem.step.output.dtype.kind in "biu":
         return tensor_runner(request, tensors, None)
-    if pairs := kept_pairs(problem, layouts, needed, tensors[0].is_cuda):
-        return _pairwise_runner(pairs)
+    training = plan_training(problem, layouts, needed, tensors[0].is_cuda)
+    if tensors[0].is_cuda and training.programs:
+        _compile_together(training.programs, tensors[0].get_device())
+    if training.pairs:
+        return _pairwise_runner(training.pairs)
     run = tensor_runner(request, tensors, None)
     derivatives, apply = Derivatives(problem, layouts, contractor), Einsum.apply
     return lambda tensors, out, scalars: apply(derivatives, run, *tensors)
 
 
-def kept_pairs(
-    problem: Problem, layouts: Sequence[Layout], needed: Sequence[bool], on_gpu: bool
-) -> list[Pair]:
-    """The pairs whose results autograd should keep. With none, the whole call is one node."""
-    if len(layouts) < 3:
-        return []
-    if on_gpu:
-        require_gpu_packages()
-    router = router_for(problem.request.options, on_gpu)
-    shapes = [layout.shape for layout in layouts]
-    pairs = split_into_pairs(problem, shapes, router.rates(problem.step.formula.dtype))
-    is_large = len(layouts) > MOST_FUSED_INPUTS
-    return pairs if is_large or pairs_are_faster(problem, pairs, layouts, needed, router) else []
+def _compile_together(programs: Sequence[Program], device: int) -> None:
+    """Left to their first calls, the kernels of both passes would compile one after another."""
+    from tensoralg.engines.cuda.devices import hardware_of
+    from tensoralg.engines.cuda.loading import compile_ahead
+
+    compile_ahead(programs, hardware_of(device).architecture)
 
 
 def _pairwise_runner(pairs: Sequence[Pair]) -> Runner:

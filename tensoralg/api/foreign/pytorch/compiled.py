@@ -12,9 +12,10 @@ from opt_einsum import get_symbol
 
 from tensoralg.api.dispatch import Recipe, dispatch, request_of
 from tensoralg.api.einsum import einsum_request
-from tensoralg.api.foreign.pytorch.calls import kept_pairs, view_runner
+from tensoralg.api.foreign.pytorch.calls import view_runner
 from tensoralg.api.foreign.pytorch.operators import einsum_operator
 from tensoralg.api.foreign.pytorch.tensors import autocast, has_plain_memory
+from tensoralg.api.foreign.pytorch.training import plan_training
 from tensoralg.api.plans import Spec
 from tensoralg.api.tensordot import tensordot_labels, tensordot_request
 from tensoralg.arrays.protocols import Array
@@ -68,7 +69,8 @@ def _as_operators(text: str, *operands: Array) -> Array:
         return view_runner(request, layouts[0])(operands, None, ())
     problem = build_problem(request, layouts, None)
     needed = [torch.is_grad_enabled() and x.requires_grad for x in operands]
-    pairs = kept_pairs(problem, layouts, needed, operands[0].is_cuda) if any(needed) else []
+    may_split = any(needed) and len(operands) > 2
+    pairs = plan_training(problem, layouts, needed, operands[0].is_cuda).pairs if may_split else ()
     if not pairs:
         return einsum_operator(text, torch_dtype(problem.step.output.dtype), list(operands))
     slots = list(operands)

@@ -1,22 +1,16 @@
-"""The gradient of an einsum by one operand, which is an einsum of the others, and its cost."""
+"""The gradient of an einsum by one operand, which is an einsum of the others."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from tensoralg.api.foreign.pairs import Pair
 from tensoralg.arrays.protocols import Array
 from tensoralg.arrays.pytorch import diagonal_view, torch_dtype
 from tensoralg.planning import dtypes
-from tensoralg.planning.problems import Problem, build_problem
-from tensoralg.planning.programs import make_program
+from tensoralg.planning.problems import Problem
 from tensoralg.planning.requests import Layout, Request
-from tensoralg.planning.routing import Router
 from tensoralg.planning.steps import Modes
 from tensoralg.planning.subscripts import Subscripts
-
-# What Python and autograd add to each contraction: a third of a 4 x 4 product with its gradients.
-_CALL_SECONDS = 1e-5
 
 
 @dataclass(frozen=True)
@@ -76,47 +70,8 @@ class Gradient:
         return contracted if contracted.shape == self.shape else contracted.expand(self.shape)
 
 
-def pairs_are_faster(
-    problem: Problem,
-    pairs: Sequence[Pair],
-    layouts: Sequence[Layout],
-    needed: Sequence[bool],
-    router: Router,
-) -> bool:
-    """Whether keeping intermediates for the backward pass is predicted to beat remaking them.
-
-    It is not where a fused kernel makes an intermediate faster than memory could deliver it.
-    """
-    whole = _training_seconds(problem, layouts, needed, router)
-    layouts, needed = list(layouts), list(needed)
-    for pair in pairs:
-        members = [layouts[member] for member in pair.members]
-        wanted = [needed[member] for member in pair.members]
-        inner = build_problem(pair.request, members, None)
-        whole -= _training_seconds(inner, members, wanted, router)
-        layouts.append(Layout.dense(inner.expression.shape, inner.step.output.dtype))
-        needed.append(any(wanted))
-    return whole > 0
-
-
 def without(items: Sequence[Any], position: int) -> tuple[Any, ...]:
     return (*items[:position], *items[position + 1 :])
-
-
-def _training_seconds(
-    problem: Problem, layouts: Sequence[Layout], needed: Sequence[bool], router: Router
-) -> float:
-    result = Layout.dense(problem.expression.shape, problem.step.output.dtype)
-    problems = [problem] + [
-        build_problem(
-            Gradient.of(problem, layouts, position).request,
-            [result, *without(layouts, position)],
-            None,
-        )
-        for position in range(len(layouts))
-        if needed[position]
-    ]
-    return sum(_CALL_SECONDS + make_program(each, router).seconds for each in problems)
 
 
 def _is_c_ordered(layout: Layout) -> bool:

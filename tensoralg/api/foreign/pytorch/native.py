@@ -11,17 +11,21 @@ from tensoralg import settings
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.planning.problems import Problem
 
-# Larger work is quicker in a generated kernel, on two cores and on an H200.
-_MOST_POINTS, _MOST_PLAIN_HOST_POINTS = 2**18, 2**15
+# The most points, by (on a GPU, with autograd). Larger work is quicker in a generated kernel.
+_MOST_POINTS = {
+    (False, False): 2**15,
+    (False, True): 2**18,
+    (True, False): 2**18,
+    (True, True): 2**24,
+}
 
 
 def native_runner(problem: Problem, tensors: Sequence[Array], recorded: bool) -> Runner | None:
     """`recorded` says whether autograd follows the call."""
     request, step, expression = problem.request, problem.step, problem.expression
-    most = _MOST_POINTS if recorded or tensors[0].is_cuda else _MOST_PLAIN_HOST_POINTS
     if (
         not step.inputs
-        or step.points > most
+        or step.points > _MOST_POINTS[tensors[0].is_cuda, recorded]
         or request.options != settings.DEFAULTS
         or request.order not in "KC"
         or step.output.dtype.char not in "fdFD"
