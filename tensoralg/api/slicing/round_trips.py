@@ -1,4 +1,4 @@
-"""Host arrays that are small enough to go to the GPU in one copy, and whether they should go."""
+"""Host arrays that are small enough to go to the GPU whole, and whether they should go."""
 
 from collections.abc import Sequence
 
@@ -13,6 +13,7 @@ from tensoralg.planning.slices import Phase
 from tensoralg.planning.slices.phases import MOVED_BYTES_PER_SECOND, room_for
 
 _ROUND_TRIP_SECONDS = 1e-4  # two copies, a launch and a wait, with their Python
+_LEAST_SENT_BYTES = 2**17  # are worth a copy of their own, which runs while the next are gathered
 
 
 def pays_to_send(on_host: Program) -> bool:
@@ -40,19 +41,25 @@ class RoundTrip:
         for tensor in step.tensors:
             self._places.append((tensor.shape, tensor.dtype, self._nbytes))
             self._nbytes += room_for([tensor])
-        self._reads_out = step.output.scale is not None
-        self._sent_bytes = self._nbytes if self._reads_out else self._places[-1][2]
+        self._sent_count = len(step.inputs) + (step.output.scale is not None)
 
     def run(self, arrays: Sequence[Array], target: Array, scalars: Scalars, tick: Tick) -> None:
         import cupy
 
         memory, pinned = cupy.cuda.alloc(self._nbytes), cupy.cuda.alloc_pinned_memory(self._nbytes)
         staged = [np.ndarray(shape, dtype, pinned, start) for shape, dtype, start in self._places]
-        for copy, array in zip(staged, (*arrays, target) if self._reads_out else arrays):
-            copy[...] = array
-        stream, sent = cupy.cuda.get_current_stream(), np.frombuffer(pinned, "u1", self._sent_bytes)
-        cupy.ndarray(sent.shape, sent.dtype, memory).set(sent, stream)
+        stream, sent = cupy.cuda.get_current_stream(), 0
+        for number, array in enumerate((*arrays, target)[: self._sent_count]):
+            staged[number][...] = array
+            waiting = self._places[number][2] + array.nbytes - sent
+            if waiting >= _LEAST_SENT_BYTES or number + 1 == self._sent_count:
+                part = np.frombuffer(pinned, np.uint8, waiting, sent)
+                cupy.ndarray(part.shape, part.dtype, memory + sent).set(part, stream)
+                sent += waiting
         *inputs, output = [cupy.ndarray(*kind, memory + start) for *kind, start in self._places]
         self._run(inputs, output, scalars)
-        target[...] = output.get(stream, out=staged[-1])
+        if target.flags.c_contiguous and target.dtype == output.dtype:
+            output.get(stream, out=target)
+        else:
+            target[...] = output.get(stream, out=staged[-1])
         tick(1)

@@ -16,7 +16,7 @@ from tensoralg.engines.cpu.threads import run_parallel, thread_count
 from tensoralg.planning.slices import Phase, Slicing, Window
 
 PINNED_BYTES = 2**25  # each of two buffers; the host fills one while the other crosses the bus
-_BYTES_PER_THREAD = 2**22
+_BYTES_PER_THREAD = 2**21
 _MOST_THREADS = 8
 
 
@@ -26,7 +26,7 @@ class StreamedRunner(ScheduleRunner):
 
     def _loop(self, phase: Phase) -> Any:
         is_whole = len(self.schedule.phases) == 1 and not phase.slicing.chunks
-        if is_whole and phase.buffer_bytes <= min(2 * _BYTES_PER_THREAD, PINNED_BYTES):
+        if is_whole and phase.buffer_bytes <= PINNED_BYTES:
             return RoundTrip(phase)
         return _StreamedLoop(phase, CUPY)
 
