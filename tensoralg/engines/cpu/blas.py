@@ -20,7 +20,7 @@ from tensoralg.planning.steps import Step
 # Vector multiply-adds a second on one core, in products of size 1,312 (OpenBLAS 0.3.31, Zen 5).
 _VECTORS_PER_SECOND = 6.6e9
 _PRODUCT_SECONDS = 2e-8  # for each matrix of a stack
-_THREADED_MULTIPLY_ADDS, _THREADED_DOT_LENGTH = 2**18, 10**4  # OpenBLAS uses one thread for fewer
+_THREADED_MULTIPLY_ADDS, THREADED_DOT_LENGTH = 2**18, 10**4  # OpenBLAS uses one thread for fewer
 # Apple's BLAS runs on a matrix unit that generated kernels cannot reach.
 _HAS_MATRIX_UNIT = sys.platform == "darwin"
 
@@ -88,7 +88,7 @@ class Matmul:
     @property
     def is_threaded(self) -> bool:
         rows, columns, depth = self.product.sizes
-        least = _THREADED_DOT_LENGTH if rows == columns == 1 else _THREADED_MULTIPLY_ADDS
+        least = THREADED_DOT_LENGTH if rows == columns == 1 else _THREADED_MULTIPLY_ADDS
         return rows * columns * depth > least
 
     def describe(self) -> str:

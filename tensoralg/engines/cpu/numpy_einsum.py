@@ -26,8 +26,7 @@ TINY_TERMS = 1500  # fewer take less time than a second call of any kind
 
 def tasks(router: Router, step: Step) -> Iterator[Task]:
     dtype = step.formula.dtype
-    is_dot = len(step.inputs) == 2 and dtype == dtypes.FLOAT64  # which has digits to spare
-    if dtype.kind in "fc" and step.size(step.summed) > _MOST_ROUNDINGS and not is_dot:
+    if dtype.kind in "fc" and step.size(step.summed) > _MOST_ROUNDINGS:
         return
     if step.is_plain and _fits(len(step.inputs), len(step.extents)) and step.kind != "permute":
         output = step.output

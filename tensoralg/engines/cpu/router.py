@@ -66,7 +66,7 @@ def _is_large(step: Step) -> bool:
     if sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
         return True
     if step.points < _LARGE_ELEMENTS:
-        return False
+        return len(step.inputs) == 2 and step.size(step.summed) > blas.THREADED_DOT_LENGTH
     points = max([step.size(looped) for _, looped, _ in pair_steps(step)])
     has_blas = step.is_plain and step.formula.dtype in dtypes.BLAS_DTYPES
     points *= dtypes.real_products(step.formula.dtype)
