@@ -23,7 +23,12 @@ def array_module():
 
 
 def compare(quantity, jobs):
-    """Run each job twice, as the first run also plans and compiles. A job returns a number."""
+    """`jobs` has tensoralg's and then the stock library's, and each returns a number.
+
+    The stock job first runs untimed, so that neither pays for loading what both use. Each then runs
+    twice, as tensoralg's first run also plans and compiles.
+    """
+    list(jobs.values())[1]()
     for name, job in jobs.items():
         seconds = []
         for _ in range(2):
