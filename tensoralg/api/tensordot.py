@@ -65,9 +65,11 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
         return a.transpose(axes)  # type: ignore[arg-type]
     if is_tensor(a):  # PyTorch's transpose swaps only two axes
         return a.permute(tuple(reversed(range(a.ndim)) if axes is None else axes))
-    if axes is not None and np.size(axes) != np.ndim(a):  # type: ignore[arg-type]
+    is_cupy = type(a).__module__ == "cupy"
+    count = len(axes) if type(axes) is tuple else np.size(axes)  # type: ignore[arg-type]
+    if axes is not None and count != (a.ndim if is_cupy else np.ndim(a)):
         raise ValueError(f"axes must name each of the array's {np.ndim(a)} axes once")
-    return np.transpose(a, axes)  # type: ignore[arg-type]
+    return a.transpose(axes) if is_cupy else np.transpose(a, axes)  # type: ignore[arg-type]
 
 
 def tensordot_request(

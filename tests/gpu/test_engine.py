@@ -7,7 +7,14 @@ from gpu_cases import BATCHES, PRODUCTS, UNARY, assert_close, force, operands
 
 import tensoralg as ta
 from tensoralg.engines.cuda import compiler, tuning
+from tensoralg.engines.cuda.router import DeviceRouter
+from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning import lowering
+from tensoralg.planning.problems import build_problem
+from tensoralg.planning.programs import make_program
+from tensoralg.planning.requests import Layout, Request
+from tensoralg.planning.subscripts import parse
+from tensoralg.settings import DEFAULTS
 
 real_gpu = pytest.mark.skipif(not standin.has_real_gpu(), reason="no GPU")
 
@@ -140,3 +147,23 @@ def test_more_than_two_billion_elements(cupy, monkeypatch, word):
     assert (got[::1_000_003].get() == 2 * column_sums).all()
     assert (got[-1].get() == 3 * column_sums).all()
     assert int(cupy.count_nonzero(got[:, 0])) == len(a[::1_000_003]) + 1
+
+
+@pytest.mark.parametrize(
+    ("subscripts", "others"),
+    [("bi,ij->bj", dict(i=256, j=4096)), ("bi,bj->ij", dict(i=256, j=384)), ("bij,bjk->bik", {})],
+)
+def test_batch_sizes_share_one_compile(monkeypatch, tmp_path, subscripts, others):
+    texts = []
+    monkeypatch.setenv("TENSORALG_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(compiler, "compile_source", lambda text, _: texts.append(text) or b"code")
+    machine_code = getattr(compiler.machine_code, "__wrapped__", compiler.machine_code)
+    for batch in (2_000_003, 2_345_679, 3_000_001):
+        sizes = {"b": batch, "i": 3, "j": 3, "k": 3, **others}
+        shapes = [tuple(map(sizes.get, term)) for term in subscripts.split("->")[0].split(",")]
+        layouts = [Layout.dense(shape, np.dtype("float32")) for shape in shapes]
+        problem = build_problem(Request(parse(subscripts)), layouts, None)
+        route = make_program(problem, DeviceRouter(DEFAULTS, Hardware())).instructions[0].route
+        assert "nest" not in route.describe()
+        assert machine_code(route.call.spec, "sm_test") == b"code"
+    assert len(texts) == 1

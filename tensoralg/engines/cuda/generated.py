@@ -20,6 +20,10 @@ from tensoralg.planning.steps import Access, Step
 SPECIALISING_SECONDS = 4e-6
 # A step that is this quick without one would need some 10,000 calls to repay it.
 BRIEF_SECONDS = 22e-6
+# A longer chain of many blocks would outlast the host's own work, and a fused kernel is faster.
+_SPREAD_SECONDS = 10e-6
+# A product with a vector is bound by memory on any route, so a compile must promise more there.
+_VECTOR_MARGIN = 1.1
 # Bytes of shared memory, and threads. The first was best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
 _PRODUCTS_OFFERED = 1  # unless tuning
@@ -61,7 +65,8 @@ def general_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Ta
         chain = chained(step.simplified, hardware)
         if chain is not None and chain.fits():
             seconds = LAUNCH_SECONDS + chain_seconds(chain, hardware)
-            yield Task.direct(step, Generated(step, chain, seconds))
+            if seconds < _SPREAD_SECONDS or not chain.spread:
+                yield Task.direct(step, Generated(step, chain, seconds))
     wanted = _THREADS_TO_FILL * hardware.multiprocessors
     nest = shared_out(step.simplified, wanted, may_split=True)
     if not nest.fits():
@@ -127,7 +132,7 @@ def _fused_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Tas
 def _product_tasks(router: Router, step: Step, inner: Step, hardware: Hardware) -> Iterator[Task]:
     schedules = product_schedules(inner.simplified, hardware, router.options.precision == "fast")
     for spec, seconds in schedules[: None if router.options.tune else _PRODUCTS_OFFERED]:
-        seconds += SPECIALISING_SECONDS
+        seconds = seconds * (1 if spec.columns.modes else _VECTOR_MARGIN) + SPECIALISING_SECONDS
         if spec.parts == 1:
             task = Task.direct(inner, Generated(inner, spec, LAUNCH_SECONDS + seconds))
         else:

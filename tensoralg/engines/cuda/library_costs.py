@@ -10,6 +10,7 @@ from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Step
 
 _CALL_SECONDS = 5e-6
+_SCATTERED_SUM_SECONDS = 14e-6  # sums over two axes of a few MB took 11 to 40 us
 _CACHED_BYTES = 2**24
 # Rows, columns and relative speed.
 _TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
@@ -34,6 +35,8 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
     stored = step.inputs[0].dtype
     rate = multiply_adds_per_second(stored, hardware, fast) * _alignment_share(product)
     working = _tiled_seconds(rows, columns, depth, product.count // calls, rate, hardware) * calls
+    if product.count == 1 and min(rows, columns) == 1 and min(rows * columns, depth) >= 1024:
+        working = 0  # a large matrix times a vector has a kernel of its own
     # An input that is reused along a loop is read again, from the cache if it is small.
     moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
     # A tile is written only after its sum is done, and little else happens meanwhile.
@@ -62,7 +65,8 @@ def _alignment_share(product: MatrixProduct) -> float:
 def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     moving = sum(map(touched_bytes, step.tensors)) / hardware.bytes_per_second
     if len(step.inputs) == 1:
-        return _CALL_SECONDS + moving * _unary_slowdown(step)
+        start = _SCATTERED_SUM_SECONDS if len(step.simplified.summed) > 1 else _CALL_SECONDS
+        return start + moving * _unary_slowdown(step)
     if len(step.inputs) > 2 or not step.formula.is_sum_product:
         return _CALL_SECONDS + moving * 3
     stored = step.inputs[0].dtype

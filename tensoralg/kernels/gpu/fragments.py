@@ -11,6 +11,7 @@ from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import Value, constant
 
 TILE_ROWS, TILE_COLUMNS, TILE_DEPTH = 16, 8, 8
+_UNROLLED_PRODUCTS = 100  # of tiles, in one round; a loop over more was no slower on an H200
 
 # (position along the rows or the columns, position along the depth) -> factor
 Reader = Callable[[Value, Value], Number]
@@ -47,26 +48,44 @@ class WarpTile:
         return [2 * self._member + (start + second) for start in starts for second in (0, 1)]
 
     def multiply(
-        self, depth: int, left: Reader, right: Reader, inside: Callable[[Value], Value]
+        self,
+        depth: int,
+        left: Reader,
+        right: Reader,
+        inside: Callable[[Value], Value],
+        is_one_axis: bool,
     ) -> None:
-        """Add `depth` terms to each total, leaving out the levels that are not `inside`."""
+        """Add `depth` terms to each total, leaving out the levels that are not `inside`.
+
+        Long code is slow to compile, so it is a loop if the levels lie along one axis.
+        """
         if self._method == "scalar":
             self._multiply_scalars(depth, left, right, inside)
             return
+        products = (1 + 2 * (self._method == "split")) * len(self.totals[0][0]) ** 2
+        products *= self._tiles[0] * self._tiles[1]
+        looped = 0
+        if is_one_axis and depth // TILE_DEPTH * products > _UNROLLED_PRODUCTS:
+            looped = depth // TILE_DEPTH * TILE_DEPTH
+            with self._kernel.loop(looped, 0, TILE_DEPTH, unroll=1, hint="level") as level:
+                self._multiply_levels(level, left, right, inside)
+        for first in range(looped, depth, TILE_DEPTH):
+            self._multiply_levels(first, left, right, inside)
+
+    def _multiply_levels(
+        self, first: Value | int, left: Reader, right: Reader, inside: Callable[[Value], Value]
+    ) -> None:
         rows = self.rows()
-        for first in range(0, depth, TILE_DEPTH):
-            lefts = [
-                self._pieces(self.fragment(left, rows[start : start + 2], first, inside), 0)
-                for start in range(0, len(rows), 2)
-            ]
-            for column in range(self._tiles[1]):
-                positions = [self._group + TILE_COLUMNS * column]
-                factor = self._pieces(self.fragment(right, positions, first, inside), 1)
-                for row, other in enumerate(lefts):
-                    totals = [
-                        self.totals[2 * row + i][2 * column + j] for i in (0, 1) for j in (0, 1)
-                    ]
-                    self._multiply_tile(list(zip(*totals)), other, factor)
+        lefts = [
+            self._pieces(self.fragment(left, rows[start : start + 2], first, inside), 0)
+            for start in range(0, len(rows), 2)
+        ]
+        for column in range(self._tiles[1]):
+            positions = [self._group + TILE_COLUMNS * column]
+            factor = self._pieces(self.fragment(right, positions, first, inside), 1)
+            for row, other in enumerate(lefts):
+                totals = [self.totals[2 * row + i][2 * column + j] for i in (0, 1) for j in (0, 1)]
+                self._multiply_tile(list(zip(*totals)), other, factor)
 
     def _multiply_scalars(
         self, depth: int, left: Reader, right: Reader, inside: Callable[[Value], Value]
@@ -81,7 +100,11 @@ class WarpTile:
                     self._arithmetic.accumulate(total, [factor, other])
 
     def fragment(
-        self, read: Reader, positions: Sequence[Value], first: int, inside: Callable[[Value], Value]
+        self,
+        read: Reader,
+        positions: Sequence[Value],
+        first: Value | int,
+        inside: Callable[[Value], Value],
     ) -> list[Fragment]:
         """This thread's factors among the 8 levels from `first`, part by part."""
         zero = numbers.number(0, self._arithmetic.dtype)

@@ -1,7 +1,7 @@
 """Which box a block works on.
 
-The number of boxes along each mode arrives at run time. Arrays that differ only in their slowest
-axis, such as a batch, therefore share a kernel's text, and need no further compile.
+Along a mode that is the slowest of every tensor that has it, such as a batch, the number of boxes
+arrives at run time. Shapes that differ only there print the same text, and share one compile.
 """
 
 import struct
@@ -49,12 +49,19 @@ class Grid:
     def __init__(self, kernel: Builder, step: Step, box: Box) -> None:
         self._kernel, self._extents, self._box = kernel, step.extents, box
         self._first = Arguments.of(step).table_at // 4
+        inner = {mode for tensor in step.tensors for mode in tensor.memory_order()[1:]}
+        self._late = set(self._divided(list(step.extents))) - inner
 
     def rounds(self) -> Value:
         return self._entry(0)
 
     def count(self, modes: Modes) -> Value:
-        counts = [self._entry(1 + 2 * mode) for mode in self._divided(modes)]
+        counts = [
+            self._entry(1 + 2 * mode)
+            if mode in self._late
+            else ceil_div(self._extents[mode], self._box[mode])
+            for mode in modes
+        ]
         return self._kernel.let(prod(counts, start=constant(1, UINT32)), "boxes")
 
     def elements(self, modes: Modes) -> Value:
@@ -64,19 +71,10 @@ class Grid:
             total *= whole + self._last_side(mode).to(INT64)
         return total
 
-    def locate(self, index: Value, modes: Sequence[int], is_rare: bool = False) -> Window:
-        """Box number `index`, where the first of `modes` varies fastest.
-
-        A division by a run-time number is slow, so all counts but the last are compiled in, unless
-        this `is_rare` beside the block's other work.
-        """
+    def locate(self, index: Value, modes: Sequence[int]) -> Window:
+        """Box number `index`, where the first of `modes` varies fastest."""
         kernel, divided = self._kernel, self._divided(modes)
-        counts = [
-            self.count((mode,))
-            if is_rare or mode == divided[-1]
-            else constant(ceil_div(self._extents[mode], self._box[mode]), UINT32)
-            for mode in divided
-        ]
+        counts = [self.count((mode,)) for mode in divided]
         positions, limits = dict(zip(divided, digits(kernel, index, counts))), {}
         for mode, count in zip(divided, counts):
             if self._extents[mode] % self._box[mode]:
@@ -90,9 +88,9 @@ class Grid:
         return [mode for mode in modes if self._extents[mode] > self._box[mode]]
 
     def _last_side(self, mode: int) -> Value:
-        if self._divided([mode]):
+        if mode in self._late:
             return self._entry(2 + 2 * mode)
-        return constant(self._extents[mode], UINT32)
+        return constant(self._extents[mode] % self._box[mode] or self._box[mode], UINT32)
 
     def _entry(self, position: int) -> Value:
         table = self._kernel.parameters(UINT32)

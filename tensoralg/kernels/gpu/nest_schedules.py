@@ -128,7 +128,9 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
         # Few results read in a row need no lanes: neighbouring parts continue the row.
         if reads_along_sum or not may_split or (results < WARP and depth < _LONG_SUM):
             lanes = max(lanes, power_below(min(WARP, depth, max(wanted_threads // results, 1))))
-    parts = min(wanted_threads // (results * lanes), depth // (32 * lanes)) if may_split else 1
+    # A thread takes a few batches of loads, and each step of an outer axis starts a new batch.
+    least = lanes * (32 if len(step.summed) == 1 else 12)
+    parts = min(wanted_threads // (results * lanes), depth // least) if may_split else 1
     return Nest(step, lanes, power_below(parts) if parts >= 4 else 1)
 
 

@@ -54,4 +54,8 @@ def _multiply_in_warps(writer: ProductWriter) -> None:
         if spec.stages > 1:
             writer.fetch(kernel.let(index + ahead, "next"))
         left, right = (writer.reader(side, index) for side in (spec.rows, spec.columns))
-        writer.warp.multiply(spec.size(spec.depth), left, right, writer.depth_test(index))
+        inside, is_one_axis = (
+            writer.depth_test(index),
+            sum(spec.sides[m] > 1 for m in spec.depth) == 1,
+        )
+        writer.warp.multiply(spec.size(spec.depth), left, right, inside, is_one_axis)

@@ -32,7 +32,7 @@ class ProductWriter:
         # Blocks that read the same box of the larger side run at the same time.
         larger = step.inputs[spec.rows.inputs[0]].memory_order()[::-1]
         order = sorted(step.output.modes, key=lambda m: larger.index(m) if m in larger else -1)
-        self.window = grid.locate(self._in_bands(own), order, is_rare=True)
+        self.window = grid.locate(self._in_bands(own), order)
         member, group, row_warp, column_warp = digits(kernel, THREAD, [4, 8, spec.rows.warps, 1])
         if spec.columns.warps == 1:
             column_warp = column_warp * 0
