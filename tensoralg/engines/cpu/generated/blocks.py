@@ -16,6 +16,7 @@ from tensoralg.planning.steps import Modes
 # columns come from scans over the shipped workloads, on two Zen 5 cores with 1 MiB each.
 PANEL_BYTES = 2**19
 _PANEL_PER_DEPTH = 1170  # at most about 450 terms go into one register, as in BLAS, for accuracy
+_NEST_DEPTH = 96  # for accuracy too, as far as blocks stay large
 _TILE_ROWS = 12  # most tiles divide it
 
 
@@ -129,6 +130,9 @@ def nest_block(views: Sequence[View], extents: Extents, run: Modes, demands: Dem
     summed = [mode for mode in modes if mode not in output.strides]
     block.grow(summed, 16)
     block.grow(modes, room, demands.lanes)
+    if demands.dtype.kind in "fc" and set(run).isdisjoint(summed):  # each lane adds term by term
+        while size(summed, block) > _NEST_DEPTH and size(modes, block) > room // 4:
+            block.shrink(summed, 1)
     return block
 
 
