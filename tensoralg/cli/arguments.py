@@ -23,6 +23,8 @@ def read_options(pairs: Sequence[str]) -> dict[str, Any]:
         name, equals, value = (part.strip() for part in pair.partition("="))
         if not equals:
             raise UsageError(f"write an option as name=value: {pair!r}")
+        if name == "client":
+            raise UsageError("--option client: a Dask client cannot be given on the command line")
         options[name] = int(value) if value.isdecimal() else _WORDS.get(value.lower(), value)
         try:
             settings.DEFAULTS.updated({name: options[name]})

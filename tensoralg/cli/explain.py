@@ -5,11 +5,14 @@ from argparse import Namespace
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 import tensoralg as ta
 from tensoralg.cli.arguments import check_outputs, read_options
 from tensoralg.cli.bench import workloads
 from tensoralg.cli.expression import Expression, read_dtype
 from tensoralg.cli.terminal import UsageError, one_line
+from tensoralg.planning.requests import Layout
 
 # A picture of more operands than this has no room for their labels.
 _MOST_LABELLED_OPERANDS = 24
@@ -20,6 +23,13 @@ class _Node:
     title: str
     labels: str
     children: tuple["_Node", ...] = ()
+
+
+class _FortranSpec(ta.Spec):
+    def layout(self) -> Layout:
+        return Layout(
+            self.shape, Layout.dense(self.shape[::-1], self.dtype).strides[::-1], self.dtype
+        )
 
 
 def explain(arguments: Namespace) -> int:
@@ -33,6 +43,8 @@ def explain(arguments: Namespace) -> int:
     else:
         case = workloads.typed_case(arguments.expression, arguments.shapes, arguments.dtype)
     specs = [ta.Spec(shape, read_dtype(arguments.dtype or case.dtype)) for shape in case.shapes]
+    if case.files:
+        specs = [_spec_of(np.lib.format.open_memmap(file, mode="r")) for file in case.files]
     try:
         plan = ta.plan(case.subscripts, *specs, **options)
     except (ValueError, TypeError, RuntimeError, MemoryError, ImportError) as error:
@@ -45,6 +57,10 @@ def explain(arguments: Namespace) -> int:
         if arguments.plot:
             _draw_tree(root, case.expression, arguments.plot)
     return 0
+
+
+def _spec_of(array: np.ndarray) -> ta.Spec:
+    return (ta.Spec if array.flags.c_contiguous else _FortranSpec)(array.shape, array.dtype)
 
 
 def _tree(expression: Expression, path: Sequence[Sequence[int]]) -> _Node:

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+import tensoralg as ta
 from tensoralg.cli import machine
 from tensoralg.cli.bench import results, workloads
 from tensoralg.cli.bench.results import Result, Run, Timing
@@ -72,6 +73,7 @@ def test_shapes_are_read_as_typed(typed):
         ("explain ij- 2x3", "in quotes"),
         ("explain ij 2x3 --dtype text", "not a numeric dtype"),
         ("explain ij 2x3 --option speed=9", "unknown keyword 'speed'"),
+        ("explain ij 2x3 --option client=x", "a Dask client"),
         ("explain ij 2x3 --plot tree.doc", "must end in"),
         ("explain ij 99999999999x99999999999", "2**63"),
         ("bench --device cpu ij 9999999x9999999", "GiB"),
@@ -181,6 +183,15 @@ def test_compare_uses_the_shared_workloads(tmp_path, capsys):
     assert main(["compare", before, save_run(tmp_path / "other.json", {"z": [1]})]) == 2
     assert main(["compare", before, str(workloads.DATA / "traces.json")]) == 2
     assert "not written by" in capsys.readouterr().err
+
+
+def test_explain_plans_files_as_they_lie(tmp_path, capsys):
+    arrays = np.ones((70, 80, 90), "float32", order="F"), np.ones((90, 60))
+    files = [str(tmp_path / f"{name}.npy") for name in "ab"]
+    for file, array in zip(files, arrays):
+        np.save(file, array)
+    assert main(["explain", "ijk,kl->ijl", *files]) == 0
+    assert capsys.readouterr().out == f"{ta.plan('ijk,kl->ijl', *arrays)}\n"
 
 
 def test_explain_prints_and_draws_the_tree(tmp_path, capsys):
