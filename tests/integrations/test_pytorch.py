@@ -47,6 +47,18 @@ def test_scalar_and_empty_results(random):
     assert ta.einsum("ij,jk", random(2, 0), random(0, 3)).tolist() == [[0] * 3] * 2
 
 
+@pytest.mark.parametrize(
+    "subscripts", ["ij,ij->ij", "j,ij->ij", "ij,ji->ij", "i,ij->ij", "ijk->j", "ijk->ki", "iij->j"]
+)
+@pytest.mark.parametrize("order", "KCF")
+def test_small_sums_and_products_have_the_layout_of_numpy(random, subscripts, order):
+    tensors = [random(*[3] * len(term)) for term in subscripts.split("->")[0].split(",")]
+    wanted = np.einsum(subscripts, *[x.cpu().numpy() for x in tensors], order=order)
+    got = ta.einsum(subscripts, *tensors, order=order)
+    torch.testing.assert_close(got.cpu(), torch.from_numpy(wanted))
+    assert tuple(8 * stride for stride in got.stride()) == wanted.strides
+
+
 def test_transposes_and_diagonals_are_views(device):
     a = torch.zeros(3, 2, 3, device=device)
     assert ta.einsum("ijk->kij", a).data_ptr() == ta.transpose(a).data_ptr() == a.data_ptr()

@@ -1,4 +1,6 @@
-"""``device="cuda"`` with host arrays that are larger than the GPU may hold."""
+"""``device=`` with host arrays, which may be larger than the GPU can hold."""
+
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,7 @@ from hypothesis import strategies as st
 
 import tensoralg as ta
 from memory.support import BILINEAR, bilinear, exact, peak_of
+from tensoralg.api.slicing import limits
 
 LIMIT = 2**18
 
@@ -92,6 +95,35 @@ def test_a_large_host_operand_streams_past_a_device_operand(cupy):
     assert isinstance(got, cupy.ndarray)
     assert_same(got, x @ w)
     assert peak <= LIMIT + got.nbytes
+
+
+@pytest.mark.parametrize("order", "CF")
+def test_small_operands_travel_together(monkeypatch, order):
+    monkeypatch.setattr("tensoralg.api.slicing.streaming.PINNED_BYTES", 2**25)
+    a, b, c, before = draw((130, 140), (140, 3), (3,), (130, 3))
+    out = before.astype(">f8", order)
+    ta.contract("ij,jk->ik", a, b[::-1], out=out, alpha=2, beta=3, device="cuda")
+    assert_same(out.astype(float), 2 * a @ b[::-1] + 3 * before)
+    assert_same(ta.einsum("ij,jk,k", a, b, c, order=order, device="cuda"), a @ b @ c)
+    assert_same(ta.einsum("k,k", c, c, device="cuda"), c @ c)
+
+
+@pytest.mark.parametrize(("size", "is_sent"), [(4, False), (60, False), (3000, True)])
+def test_auto_sends_only_work_that_repays_the_copies(monkeypatch, size, is_sent):
+    sent = []
+    monkeypatch.setattr(limits._Streamed, "run", lambda self, *arguments: sent.append(self))
+    a = np.ones((size, size))
+    got = ta.einsum("ij,jk->ik", a, a, device="auto", threads=1)
+    assert bool(sent) == is_sent
+    assert is_sent or (got == size).all()
+    ta.clear_caches()
+
+
+def test_auto_needs_no_gpu(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cupy", None)
+    a = np.ones((700, 700))
+    assert (ta.einsum("ij,jk->ik", a, a, device="auto", threads=1) == 700).all()
+    ta.clear_caches()
 
 
 def test_a_plan_shows_the_copies():
