@@ -147,8 +147,8 @@ def main():
                         for x, seconds in zip(instructions, times)
                     ]
                     print(f"  {sum(times) * 1e6:8.1f} us  error {error:.0e}  {' + '.join(parts)}")
-            if given.save:
-                given.save.write_bytes(pickle.dumps((hardware, records)))
+    if given.save:
+        given.save.write_bytes(pickle.dumps((hardware, records)))
 
 
 if __name__ == "__main__":

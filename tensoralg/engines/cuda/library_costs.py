@@ -35,7 +35,8 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
     stored = step.inputs[0].dtype
     rate = multiply_adds_per_second(stored, hardware, fast) * _alignment_share(product)
     working = _tiled_seconds(rows, columns, depth, product.count // calls, rate, hardware) * calls
-    if product.count == 1 and min(rows, columns) == 1 and min(rows * columns, depth) >= 1024:
+    is_large = min(rows * columns, depth) >= 1024
+    if product.count == min(rows, columns) == 1 and is_large and not dtypes.is_half(stored):
         working = 0  # a large matrix times a vector has a kernel of its own
     # An input that is reused along a loop is read again, from the cache if it is small.
     moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
@@ -72,6 +73,8 @@ def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     stored = step.inputs[0].dtype
     product = next(matrix_products(step, stored, stored, takes_scalars=True), None)
     if product is not None and product.step == step and len(product.loops) <= 1:
+        if min(product.sizes[:2]) == 1:  # it has no kernel for a matrix times a vector
+            return 2.2 * cublas_seconds(product, 1, hardware, fast)
         # These run as fast as in cuBLAS, and complex128 a little faster, in three real products.
         return cublas_seconds(product, 1, hardware, fast) * (
             0.93 if stored == dtypes.COMPLEX128 else 0.99

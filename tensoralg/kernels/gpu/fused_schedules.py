@@ -47,13 +47,13 @@ def fused_schedule(
     for number, (members, looped, kept) in enumerate(model.operations, start=1):
         is_last = number == len(model.operations)
         summed = tuple(sorted(looped - kept))
-        phase, cost = _Tiler(model, box, members, kept, summed, is_last, threads).best()
+        phase, cost = _Tiler(model, box, members, kept, summed, is_last, threads).best(cycles)
         phases.append(phase)
         cycles += cost
     spec = FusedKernel(step, tuple(box[mode] for mode in range(len(box))), tuple(phases), threads)
     if spec.blocks >= 2**31:
         return None
-    return spec, model.seconds(box, cycles)
+    return spec, model.seconds(box, cycles, phases[-1])
 
 
 def fused_seconds(spec: FusedKernel, hardware: Hardware) -> float:
@@ -64,7 +64,7 @@ def fused_seconds(spec: FusedKernel, hardware: Hardware) -> float:
             model, spec.box, members, kept, phase.summed, phase is spec.phases[-1], spec.threads
         )
         cycles += tiler.cycles(dict(zip(phase.kept, phase.repeats)))
-    return model.seconds(spec.box, cycles)
+    return model.seconds(spec.box, cycles, spec.phases[-1])
 
 
 class _Model:
@@ -84,7 +84,9 @@ class _Model:
         made = max(map(sum, itertools.pairwise(sizes))) * self.step.formula.dtype.itemsize
         return made + sum([stream.box_bytes(box) for stream in self.streams[:-1]])
 
-    def seconds(self, box: Box, phase_cycles: float | None = None) -> float:
+    def seconds(
+        self, box: Box, phase_cycles: float | None = None, last: Phase | None = None
+    ) -> float:
         hardware, extents = self.hardware, self.step.extents
         if phase_cycles is None:
             points = sum([prod([box[mode] for mode in looped]) for _, looped, _ in self.operations])
@@ -94,7 +96,9 @@ class _Model:
         cycles = phase_cycles * PHASE_SHARE + shared * FILL_CYCLES + BLOCK_CYCLES
         working = max(blocks, hardware.multiprocessors) * cycles * hardware.cycle
         visits = [blocks // prod([counts[mode] for mode in x.modes]) for x in self.streams]
-        moving = traffic_seconds(self.streams, box, visits, hardware)
+        spans = box if last is None else {**box, **dict(zip(last.kept, last.spans))}
+        store_waste = self.streams[-1].store_waste(spans)
+        moving = traffic_seconds(self.streams, box, visits, store_waste, hardware)
         resident = min(RESIDENT_THREADS // self.threads, hardware.shared_bytes // (shared + 1024))
         own = BLOCK_SECONDS + OWN_SHARE * cycles / hardware.cycles_per_second * 256 / self.threads
         return overlapped(
@@ -157,10 +161,11 @@ class _Tiler:
         self.depth = prod([box[mode] for mode in summed])
         self.results = prod([box[mode] for mode in self.kept])
 
-    def best(self) -> tuple[Phase, float]:
+    def best(self, earlier: float) -> tuple[Phase, float]:
+        """The phase and its cycles. `earlier` has those of the phases before it."""
         most = _REGISTER_BYTES // max(self.model.step.formula.dtype.itemsize, 4)
         repeats = dict.fromkeys(self.kept, 1)
-        best = (self.cycles(repeats), repeats)
+        best = (self._price(repeats, earlier), repeats)
         while True:
             rivals = [
                 {**repeats, mode: count}
@@ -169,13 +174,13 @@ class _Tiler:
                     mode, repeats[mode], most * repeats[mode] // prod(repeats.values())
                 )
             ]
-            priced = [(self.cycles(x), x) for x in rivals if self._stores_well(x)]
+            priced = [(self._price(x, earlier), x) for x in rivals if self._stores_well(x)]
             if not priced:
                 break
-            cycles, repeats = min(priced, key=lambda pair: pair[0])
-            if cycles < best[0]:
-                best = (cycles, repeats)
-        cycles, repeats = best
+            price, repeats = min(priced, key=lambda pair: pair[0])
+            if price < best[0]:
+                best = (price, repeats)
+        repeats = best[1]
         spans = {mode: self.box[mode] // repeats[mode] for mode in self.kept}
         order: Sequence[int] = self.kept if self.is_last else sorted(spans, key=lambda m: -spans[m])
         phase = Phase(
@@ -185,7 +190,7 @@ class _Tiler:
             tuple(repeats[mode] for mode in order),
             self.summed,
         )
-        return phase, cycles
+        return phase, self.cycles(repeats)
 
     def _next_counts(self, mode: int, count: int, most: int) -> list[int]:
         return [n for n in range(count + 1, most + 1) if self.box[mode] % n == 0][:1]
@@ -194,8 +199,21 @@ class _Tiler:
         if not self.is_last:
             return True
         stream = self.model.streams[-1]
-        spans = {mode: side // repeats.get(mode, 1) for mode, side in self.box.items()}
-        return stream.run_bytes(spans) >= min(_STORE_RUN_BYTES, stream.run_bytes(self.box))
+        run = stream.run_bytes(self._spans(repeats))
+        return run >= min(_STORE_RUN_BYTES, stream.run_bytes(self.box))
+
+    def _spans(self, repeats: Box) -> Box:
+        return {mode: side // repeats.get(mode, 1) for mode, side in self.box.items()}
+
+    def _price(self, repeats: Box, earlier: float) -> float:
+        """The last phase's arithmetic also has to be weighed against the time of its stores."""
+        if not self.is_last:
+            return self.cycles(repeats)
+        model, output = self.model, self.model.streams[-1]
+        moved = sum([stream.nbytes for stream in model.streams]) / output.nbytes
+        moved = (moved + output.store_waste(self._spans(repeats))) * output.box_bytes(self.box)
+        moving = moved / model.hardware.bytes_per_second / model.hardware.cycle
+        return overlapped(OVERLAP, PHASE_SHARE * (earlier + self.cycles(repeats)), moving)
 
     def cycles(self, repeats: Box) -> float:
         model = self.model

@@ -29,6 +29,7 @@ WARPGROUP_START_SECONDS = 3.06e-06
 FETCH_SECONDS = 2.81e-07
 OWN_SHARE = 1.11
 OVERLAP = 4.74
+STORE_WASTE_SHARE = 0.5  # its stores are wider than a fused kernel's
 
 
 def product_seconds(
@@ -51,7 +52,8 @@ def product_seconds(
     visits = [
         spec.count(tuple(m for m in step.output.modes if m not in x.modes)) for x in step.inputs
     ]
-    moving = traffic_seconds(streams, spec.box, [*visits, parts], hardware)
+    store_waste = STORE_WASTE_SHARE * streams[-1].store_waste(spec.box)
+    moving = traffic_seconds(streams, spec.box, [*visits, parts], store_waste, hardware)
     if spec.method == "warpgroup":
         waits = 1 + 3 * len(spec.late_inputs)  # no other block runs while this one starts or ends
         return overlapped(

@@ -6,15 +6,19 @@ from math import prod
 from tensoralg.caching import memoize
 from tensoralg.kernels.gpu.boxes import Box
 from tensoralg.kernels.gpu.hardware import Hardware
+from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Access, Step, reach
 
 _SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and that memory does
+_LINE = 128
 
 # Fitted to ``benchmarks/gpu_routes.py``, like the constants of the kernels' own models.
 READ_RUN_BYTES = 9.22  # the time lost on each separate run of addresses, as bytes
 WRITE_RUN_BYTES = 22.1
 MISALIGNED_BYTES = 15.2  # more for a run that does not start on a sector
+SPLIT_SECTOR_BYTES = 120.0  # lost on each store of a warp that does not start on a sector
+SPLIT_LINE_BYTES = 30.0  # or starts on a sector, but not on a line
 CACHE_SPEEDUP = 4.29  # of the L2 cache over device memory
 READ_SPEEDUP = 1.01  # of reading over copying
 
@@ -69,6 +73,13 @@ class Stream:
         speed = 1 if self._is_written else READ_SPEEDUP
         return self._pitch * (max(run, self._least) + lost) / run / speed
 
+    def store_waste(self, spans: Box) -> float:
+        """What misaligned stores add to `waste`, if so many threads lie along each mode."""
+        run, next_stride = self._run(spans)
+        starts = run | next_stride if run < self.nbytes else 0
+        lost = SPLIT_SECTOR_BYTES if starts % _SECTOR else SPLIT_LINE_BYTES if starts % _LINE else 0
+        return lost / min(max(run, _SECTOR), max(WARP * self.itemsize, _LINE))
+
     def _run(self, box: Box) -> tuple[int, int]:
         run = self._pitch
         for mode, stride in zip(self.fastest_first, self._strides):
@@ -83,10 +94,15 @@ def streams_of(step: Step) -> list[Stream]:
 
 
 def traffic_seconds(
-    streams: Sequence[Stream], box: Box, visits: Sequence[int], hardware: Hardware
+    streams: Sequence[Stream],
+    box: Box,
+    visits: Sequence[int],
+    store_waste: float,
+    hardware: Hardware,
 ) -> float:
     """Each tensor is moved `visits` times, the first from memory and the others from the cache."""
     sizes = [stream.nbytes * stream.waste(box) for stream in streams]
+    sizes[-1] += streams[-1].nbytes * store_waste
     from_cache = sum([size * count for size, count in zip(sizes, visits)])
     return (
         overlapped(4, sum(sizes), from_cache / CACHE_SPEEDUP)
