@@ -24,8 +24,9 @@ BRIEF_SECONDS = 22e-6
 _SPREAD_SECONDS = 10e-6
 # A product with a vector is bound by memory on any route, so a compile must promise more there.
 _VECTOR_MARGIN = 1.1
-# Bytes of shared memory, and threads. The first was best on average; tuning tries them all.
+# Bytes of shared memory, and threads. The first is best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
+_LARGER_BOX_MARGIN = 1.1  # the times of the others are predicted less well
 _PRODUCTS_OFFERED = 1  # unless tuning
 _GROUPED_INPUTS = 16
 _THREADS_TO_FILL = 2048  # on each multiprocessor
@@ -123,10 +124,14 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
 
 
 def _fused_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
-    for room, threads in _FUSED_SIZES[: None if router.options.tune else 1]:
+    near_the_limit = _LARGER_BOX_MARGIN**2 * step.nbytes / hardware.bytes_per_second
+    for number, (room, threads) in enumerate(_FUSED_SIZES[: None if router.options.tune else 2]):
         if found := fused_schedule(step.simplified, hardware, room, threads):
-            seconds = LAUNCH_SECONDS + SPECIALISING_SECONDS + found[1]
-            yield Task.direct(step, Generated(step, found[0], seconds))
+            seconds = found[1] * (_LARGER_BOX_MARGIN if number else 1)
+            route = Generated(step, found[0], LAUNCH_SECONDS + SPECIALISING_SECONDS + seconds)
+            yield Task.direct(step, route)
+            if seconds < near_the_limit and not router.options.tune:
+                return
 
 
 def _product_tasks(router: Router, step: Step, inner: Step, hardware: Hardware) -> Iterator[Task]:

@@ -10,7 +10,11 @@ from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.steps import Step
 
 _CALL_SECONDS = 5e-6
-_SCATTERED_SUM_SECONDS = 14e-6  # sums over two axes of a few MB took 11 to 40 us
+_SUM_SECONDS = 20e-6  # the least for a reduction; small ones took 11 to 43 us
+# How many times longer than the tiles below suggest, from 270 random contractions on an H200.
+_THIN_HALF_SLOWDOWN = 2.0  # half types with under 16 rows or columns
+_VECTOR_SLOWDOWN = 2.0  # cuTENSOR has no kernel for a matrix times a vector
+_BATCH_LAST_SLOWDOWN = 1.8  # nor for a batch mode that is a tensor's fastest
 _CACHED_BYTES = 2**24
 # Rows, columns and relative speed.
 _TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
@@ -46,7 +50,8 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
         again = product.count * step.size(axes[0] + axes[1]) / tensor.size
         moved += tensor.nbytes * (again if tensor.nbytes > _CACHED_BYTES else max(1, again / 8))
     moving = moved / hardware.bytes_per_second * 1.07
-    return calls * _CALL_SECONDS + overlapped(5, working, moving)
+    slowdown = _THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
+    return calls * _CALL_SECONDS + slowdown * overlapped(5, working, moving)
 
 
 def _alignment_share(product: MatrixProduct) -> float:
@@ -66,15 +71,14 @@ def _alignment_share(product: MatrixProduct) -> float:
 def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     moving = sum(map(touched_bytes, step.tensors)) / hardware.bytes_per_second
     if len(step.inputs) == 1:
-        start = _SCATTERED_SUM_SECONDS if len(step.simplified.summed) > 1 else _CALL_SECONDS
-        return start + moving * _unary_slowdown(step)
+        return (_SUM_SECONDS if step.summed else _CALL_SECONDS) + moving * _unary_slowdown(step)
     if len(step.inputs) > 2 or not step.formula.is_sum_product:
         return _CALL_SECONDS + moving * 3
     stored = step.inputs[0].dtype
     product = next(matrix_products(step, stored, stored, takes_scalars=True), None)
     if product is not None and product.step == step and len(product.loops) <= 1:
-        if min(product.sizes[:2]) == 1:  # it has no kernel for a matrix times a vector
-            return 2.2 * cublas_seconds(product, 1, hardware, fast)
+        if min(product.sizes[:2]) == 1:
+            return _VECTOR_SLOWDOWN * cublas_seconds(product, 1, hardware, fast)
         # These run as fast as in cuBLAS, and complex128 a little faster, in three real products.
         return cublas_seconds(product, 1, hardware, fast) * (
             0.93 if stored == dtypes.COMPLEX128 else 0.99
@@ -84,7 +88,9 @@ def cutensor_seconds(step: Step, hardware: Hardware, fast: bool) -> float:
     rows, columns, count = map(step.size, (kept - right, kept - left, kept & left & right))
     rate = 0.77 * multiply_adds_per_second(stored, hardware, fast)
     working = _tiled_seconds(rows, columns, step.size(step.summed), count, rate, hardware)
-    return 2 * _CALL_SECONDS + overlapped(1.5, working, 1.8 * moving)
+    is_batch_last = any(set(x.memory_order()[-1:]) & kept & left & right for x in step.tensors)
+    slowdown = _BATCH_LAST_SLOWDOWN if is_batch_last else 1
+    return 2 * _CALL_SECONDS + slowdown * overlapped(1.5, working, 1.8 * moving)
 
 
 def _unary_slowdown(step: Step) -> float:
@@ -96,6 +102,8 @@ def _unary_slowdown(step: Step) -> float:
     if not step.summed:
         return 1.14
     is_plain = len(order) <= 3 and len(step.summed) == 1 and step.extents[order[-1]] >= 512
+    itemsize = source.dtype.itemsize
+    is_plain &= itemsize < 16 and not any(x * itemsize % 16 for x in source.strides if x != 1)
     return 1.0 if is_plain and step.size(step.summed) >= 16 else 2
 
 

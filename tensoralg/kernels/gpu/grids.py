@@ -7,7 +7,6 @@ arrives at run time. Shapes that differ only there print the same text, and shar
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from math import prod
 
 from tensoralg.kernels.gpu.arguments import Arguments
 from tensoralg.kernels.gpu.boxes import Box
@@ -56,13 +55,11 @@ class Grid:
         return self._entry(0)
 
     def count(self, modes: Modes) -> Value:
-        counts = [
-            self._entry(1 + 2 * mode)
-            if mode in self._late
-            else ceil_div(self._extents[mode], self._box[mode])
-            for mode in modes
-        ]
-        return self._kernel.let(prod(counts, start=constant(1, UINT32)), "boxes")
+        total = constant(1, UINT32)
+        for mode in modes:
+            fixed = ceil_div(self._extents[mode], self._box[mode])
+            total *= self._entry(1 + 2 * mode) if mode in self._late else fixed
+        return self._kernel.let(total, "boxes")
 
     def elements(self, modes: Modes) -> Value:
         total = constant(1, INT64)
