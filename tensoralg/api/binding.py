@@ -48,7 +48,9 @@ def _tiny_runner(problem: Problem, layouts: Sequence[Layout], has_out: bool) -> 
     dtypes = [*given, step.output.dtype] + ([] if request.dtype is None else [request.dtype])
     if not has_out:
         nest = tiny_runner(request, problem.expression, dtypes)
-        if nest is None or (product := lone_product(step)) is None:
+        # A result that has to be transposed or reshaped would not own its data, as NumPy's does.
+        is_as_stored = step.output.modes == problem.expression.output
+        if nest is None or not is_as_stored or (product := lone_product(step)) is None:
             return nest
         program = Program(problem, ((0, 1),), (Instruction(step, product, (0, 1)),))
         return HostExecutor(program, layouts, None).run

@@ -11,9 +11,10 @@ from tensoralg.api.slicing.executors import (
     schedule_of,
     with_native_bytes,
 )
+from tensoralg.api.slicing.round_trips import pays_to_send
 from tensoralg.engines.cpu.numpy_einsum import TINY_TERMS
 from tensoralg.planning.constants import path_for_constants
-from tensoralg.planning.feasibility import check_result_size
+from tensoralg.planning.feasibility import check_loops, check_result_size
 from tensoralg.planning.paths import Path, Strategy, candidate_paths, positional
 from tensoralg.planning.plan_files import Blueprint
 from tensoralg.planning.problems import Problem, build_problem
@@ -41,6 +42,15 @@ def make_blueprint(
     else:
         strategy = _following(_settled_path(problem, constants, place), strategy)
     return Blueprint(replace(request, strategy=strategy), tuple(layouts), tuple(constants), place)
+
+
+def is_sent(request: Request, layouts: Sequence[Layout]) -> bool:
+    """Whether ``device="auto"`` takes host arrays to the GPU."""
+    if request.options.engine == "cutensor":
+        return True
+    problem = _problem(request, layouts, "cpu")
+    check_loops(problem.step)
+    return bool(problem.step.inputs) and pays_to_send(program_of(problem, False))
 
 
 def predict(request: Request, layouts: Sequence[Layout], place: str) -> Schedule:

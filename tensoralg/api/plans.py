@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from tensoralg import disk_cache, settings
-from tensoralg.api.blueprints import make_blueprint, predict
+from tensoralg.api.blueprints import is_sent, make_blueprint, predict
 from tensoralg.api.dispatch import dispatch, fixed_recipe
 from tensoralg.api.einsum import einsum_request
 from tensoralg.api.operands import is_device_array, is_tensor, library_of
@@ -213,6 +213,8 @@ def plan(
         place = "cuda"
     elif request.options.device == "cuda":
         place = "streamed" if arrays and request.options.client is None else "cuda"
+    elif request.options.device == "auto" and request.options.client is None:
+        place = "streamed" if is_sent(request, layouts) else "cpu"
     else:
         place = "cpu"
     blueprint = make_blueprint(request, layouts, sorted(copies), place)

@@ -59,6 +59,21 @@ def test_small_sums_and_products_have_the_layout_of_numpy(random, subscripts, or
     assert tuple(8 * stride for stride in got.stride()) == wanted.strides
 
 
+def test_strides_of_unit_axes_do_not_steer_the_result(random):
+    x, y = random(1, 1, 2).permute(2, 0, 1), random(2, 1, 1).permute(1, 2, 0)
+    assert ta.einsum("ijk,ijk->ijk", x, y, order="C").is_contiguous()
+
+
+@pytest.mark.parametrize("subscripts", ["ij->i", "ij,ij->ij"])
+@pytest.mark.parametrize("dtype", [torch.float32, torch.complex64])
+@pytest.mark.parametrize("size", [100, 500, 1000])
+def test_recording_gradients_changes_no_bit(random, subscripts, dtype, size):
+    x = [random(size, size, dtype=dtype).requires_grad_() for _ in subscripts.split(",")]
+    recorded = ta.einsum(subscripts, *x)
+    with torch.no_grad():
+        assert torch.equal(recorded, ta.einsum(subscripts, *x))
+
+
 def test_transposes_and_diagonals_are_views(device):
     a = torch.zeros(3, 2, 3, device=device)
     assert ta.einsum("ijk->kij", a).data_ptr() == ta.transpose(a).data_ptr() == a.data_ptr()

@@ -119,6 +119,17 @@ def test_auto_sends_only_work_that_repays_the_copies(monkeypatch, size, is_sent)
     ta.clear_caches()
 
 
+def test_auto_keeps_on_the_host_what_the_gpu_would_spoil():
+    a = np.ones((700, 700))
+    with ta.options(device="auto", threads=1):
+        assert "to and from the GPU" in str(ta.plan("ij,jk->ik", a, a))
+        for limit in (0, "64kB"):
+            assert "GPU" not in str(ta.plan("ij,jk->ik", a, a, memory_limit=limit))
+            assert (ta.einsum("ij,jk->ik", a, a, memory_limit=limit) == 700).all()
+        a[0, 0] = np.nan
+        assert np.isnan(ta.contract("ij,jk->ik", a, a, alpha=0)[0]).all()
+
+
 def test_auto_needs_no_gpu(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     a = np.ones((700, 700))

@@ -77,8 +77,11 @@ def run(
 def _reading_every_operand(options: dict[str, Any], operands: Sequence[Any]) -> dict[str, Any]:
     """cuBLAS and cuTENSOR skip an operand whose factor is 0, and so would lose its NaNs."""
     chosen = settings.current().updated(options)
-    on_gpu = chosen.device == "cuda" or any(is_device_array(unwrap(x)) for x in operands)
-    return {**options, "engine": "generated"} if on_gpu and chosen.engine == "auto" else options
+    if chosen.engine != "auto":
+        return options
+    if chosen.device == "cuda" or any(is_device_array(unwrap(x)) for x in operands):
+        return {**options, "engine": "generated"}
+    return {**options, "device": None} if chosen.device == "auto" else options
 
 
 def _plain(name: str, value: Any) -> Any:

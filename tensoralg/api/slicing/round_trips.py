@@ -5,7 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from tensoralg.api.operands import require_gpu_packages
-from tensoralg.api.slicing.executors import executor_of, layouts_of, program_of, with_native_bytes
+from tensoralg.api.slicing.executors import (
+    budget_of,
+    executor_of,
+    layouts_of,
+    program_of,
+    schedule_of,
+    with_native_bytes,
+)
 from tensoralg.api.slicing.loops import Scalars, Tick
 from tensoralg.arrays.protocols import Array
 from tensoralg.planning.programs import Program
@@ -18,14 +25,14 @@ _LEAST_SENT_BYTES = 2**17  # are worth a copy of their own, which runs while the
 
 def pays_to_send(on_host: Program) -> bool:
     """Whether there is a GPU, and it is predicted to beat this program even with the copies."""
-    problem = on_host.problem
-    gain = on_host.seconds - _ROUND_TRIP_SECONDS - problem.step.nbytes / MOVED_BYTES_PER_SECOND
-    if gain <= 0:
+    problem, seconds = on_host.problem, on_host.seconds - _ROUND_TRIP_SECONDS
+    if seconds <= problem.step.nbytes / MOVED_BYTES_PER_SECOND:
         return False
     try:
         require_gpu_packages()
-        return program_of(with_native_bytes(problem), True).seconds < gain
-    except (ImportError, RuntimeError, TypeError, ValueError):  # no GPU, or no route there
+        program = program_of(with_native_bytes(problem), True)
+        return schedule_of(program, budget_of(problem, streams=True), True).seconds < seconds
+    except (ImportError, RuntimeError, TypeError, ValueError, MemoryError):  # no GPU, route or room
         return False
 
 

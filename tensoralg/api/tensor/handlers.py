@@ -147,7 +147,9 @@ def _reduction_call(
         return None
     result = _REDUCERS[op].reduce(np.zeros(1, given), keepdims=True).dtype
     result = result if dtype is None else np.dtype(dtype)
-    if not dtypes.is_number(result) or not np.can_cast(given, result, "same_kind"):
+    if not (dtypes.is_number(result) and result.isnative) or not np.can_cast(
+        given, result, "same_kind"
+    ):
         return None
     labels = translations.reduction(shape, axis)
     if needs_order and any(shape[each] == 0 for each in set(labels[0][0]) - set(labels[1])):

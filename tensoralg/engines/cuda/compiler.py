@@ -28,7 +28,7 @@ def machine_code(spec: KernelSpec, architecture: str) -> bytes:
         code = digest and disk_cache.read("cuda", digest.hex())
         if not code:
             text = source(spec.build())
-            digest = hashlib.sha256(f"{architecture} {text}".encode()).digest()
+            digest = hashlib.sha256(f"{_options(architecture)} {text}".encode()).digest()
             code = disk_cache.remembered(
                 "cuda", digest.hex(), lambda: compile_source(text, architecture)
             )
@@ -62,7 +62,7 @@ def compile_source(text: str, architecture: str) -> bytes:
     except (ImportError, RuntimeError) as error:
         raise RouteError("generated", f"NVRTC cannot be loaded: {error}") from error
     try:
-        options = [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]
+        options = _options(architecture)
         (status,) = nvrtc.nvrtcCompileProgram(program, len(options), options)
         if status != nvrtc.nvrtcResult.NVRTC_SUCCESS:
             log = bytes(nvrtc.nvrtcGetProgramLogSize(program)[1])
@@ -73,3 +73,7 @@ def compile_source(text: str, architecture: str) -> bytes:
         return code
     finally:
         nvrtc.nvrtcDestroyProgram(program)
+
+
+def _options(architecture: str) -> list[bytes]:
+    return [f"--gpu-architecture={architecture}".encode(), b"--std=c++17"]

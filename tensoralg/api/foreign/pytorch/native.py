@@ -10,30 +10,32 @@ import torch
 from tensoralg import settings
 from tensoralg.arrays.protocols import Array, Runner
 from tensoralg.planning.problems import Problem
+from tensoralg.planning.steps import dense_strides
 
-# The most points, by (on a GPU, with autograd). Larger work is quicker in a generated kernel.
-_MOST_POINTS = {
-    (False, False): 2**15,
-    (False, True): 2**18,
-    (True, False): 2**18,
-    (True, True): 2**24,
-}
+# Larger work is quicker in a generated kernel. A real product has the same bits on either route,
+# so its limit may depend on autograd. PyTorch gives a sum of so few points to one thread.
+_MOST_HOST_POINTS, _MOST_DEVICE_POINTS = 2**15 - 1, 2**18
+_RECORDED_PRODUCT_FACTOR = 16
 
 
 def native_runner(problem: Problem, tensors: Sequence[Array], recorded: bool) -> Runner | None:
     """`recorded` says whether autograd follows the call."""
-    request, step, expression = problem.request, problem.step, problem.expression
+    request, step = problem.request, problem.step
+    terms, output = problem.expression.inputs, problem.expression.output
+    most = _MOST_DEVICE_POINTS if tensors[0].is_cuda else _MOST_HOST_POINTS
+    if recorded and len(terms) == 2 and step.output.dtype.kind == "f":
+        most *= _RECORDED_PRODUCT_FACTOR
     if (
         not step.inputs
-        or step.points > _MOST_POINTS[tensors[0].is_cuda, recorded]
+        or step.points > most
         or request.options != settings.DEFAULTS
         or request.order not in "KC"
         or step.output.dtype.char not in "fdFD"
         or any(x.dtype != step.output.dtype for x in step.inputs)
-        or not all(tensor.is_contiguous() for tensor in tensors)
+        # Unlike is_contiguous, this looks at axes of size 1, whose strides steer the result's.
+        or any(x.stride() != dense_strides(x.shape) for x in tensors)
     ):
         return None
-    terms, output = expression.inputs, expression.output
     if len(terms) == 2 and all(term == output[len(output) - len(term) :] for term in terms):
         multiply = torch.mul
         return lambda tensors, out, scalars: multiply(*tensors)
