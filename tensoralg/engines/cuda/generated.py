@@ -26,7 +26,7 @@ _SPREAD_SECONDS = 10e-6
 _VECTOR_MARGIN = 1.1
 # Bytes of shared memory, and threads. The first is best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
-_LARGER_BOX_MARGIN = 1.1  # the times of the others are predicted less well
+_LARGER_BOX_MARGIN = 1.2  # the times of the others are predicted less well
 _PRODUCTS_OFFERED = 1  # unless tuning
 _GROUPED_INPUTS = 16
 _THREADS_TO_FILL = 2048  # on each multiprocessor
@@ -124,7 +124,7 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
 
 
 def _fused_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
-    near_the_limit = _LARGER_BOX_MARGIN**2 * step.nbytes / hardware.bytes_per_second
+    near_the_limit = _LARGER_BOX_MARGIN * step.nbytes / hardware.bytes_per_second
     for number, (room, threads) in enumerate(_FUSED_SIZES[: None if router.options.tune else 2]):
         if found := fused_schedule(step.simplified, hardware, room, threads):
             seconds = found[1] * (_LARGER_BOX_MARGIN if number else 1)

@@ -12,6 +12,7 @@ from tensoralg.planning.steps import Step
 _CALL_SECONDS = 5e-6
 _SUM_SECONDS = 20e-6  # the least for a reduction; small ones took 11 to 43 us
 # How many times longer than the tiles below suggest, from 270 random contractions on an H200.
+_MOVING_SLOWDOWN = 1.18  # cuBLAS, against a copy of as many bytes
 _THIN_HALF_SLOWDOWN = 2.0  # half types with under 16 rows or columns
 _VECTOR_SLOWDOWN = 2.0  # cuTENSOR has no kernel for a matrix times a vector
 _BATCH_LAST_SLOWDOWN = 1.8  # nor for a batch mode that is a tensor's fastest
@@ -49,7 +50,7 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
     for tensor, *axes in product.matrices()[:2]:
         again = product.count * step.size(axes[0] + axes[1]) / tensor.size
         moved += tensor.nbytes * (again if tensor.nbytes > _CACHED_BYTES else max(1, again / 8))
-    moving = moved / hardware.bytes_per_second * 1.07
+    moving = moved / hardware.bytes_per_second * _MOVING_SLOWDOWN
     slowdown = _THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     return calls * _CALL_SECONDS + slowdown * overlapped(5, working, moving)
 

@@ -20,12 +20,12 @@ _REGISTER_BYTES = 160  # of results that one thread holds
 _STORE_RUN_BYTES = 96  # that the threads of a warp should write side by side
 
 # Fitted to ``benchmarks/gpu_routes.py``.
-BLOCK_CYCLES = 12.6  # of a multiprocessor, to start a block and wait at its barriers
-FILL_CYCLES = 0.00196  # for each byte of shared memory
-PHASE_SHARE = 0.692  # of the cycles that `_Tiler` counts
-BLOCK_SECONDS = 6.18e-07  # from a block's first load to its last store, apart from its own work
-OWN_SHARE = 0.384  # how much slower a block does that work than a full multiprocessor would
-OVERLAP = 1.89
+BLOCK_CYCLES = 39.4  # of a multiprocessor, to start a block and wait at its barriers
+FILL_CYCLES = 0.00582  # for each byte of shared memory
+PHASE_SHARE = 0.632  # of the cycles that `_Tiler` counts
+BLOCK_SECONDS = 1.17e-06  # from a block's first load to its last store, apart from its own work
+OWN_SHARE = 0.401  # how much slower a block does that work than a full multiprocessor would
+OVERLAP = 3.11
 
 
 @memoize(4096)

@@ -9,26 +9,26 @@ from tensoralg.planning import dtypes
 from tensoralg.planning.rounding import ceil_div
 
 # Multiply-adds in a cycle of one multiprocessor.
-FLOAT64_RATE = 174.0
-TF32_RATE = 590.0
-SPLIT_RATE = 261.0
-WARPGROUP_RATE = 219.0
+FLOAT64_RATE = 163.0
+TF32_RATE = 592.0
+SPLIT_RATE = 276.0
+WARPGROUP_RATE = 206.0
 # Other costs, in its cycles.
-SPLIT_CYCLES = 1.44  # for a warp to split a factor
-READ_CYCLES = 0.435  # of a warp's read from shared memory, that the arithmetic does not hide
-COPY_CYCLES = 1.75  # for a warp to start a copy
-ROUND_CYCLES = 3.83
-BLOCK_CYCLES = 18.5
-RESULT_CYCLES = 2.75  # for a warp to write a word each
-SCATTER_CYCLES = 0.516  # to read an element of a factor that is not laid out as the output is
-WARPGROUP_ROUND_CYCLES = 932.0  # the least, for the work between two products
-FEW_WARPS = 0.769  # the share of time lost between instructions, times the resident warps
+SPLIT_CYCLES = 1.61  # for a warp to split a factor
+READ_CYCLES = 0.3  # of a warp's read from shared memory, that the arithmetic does not hide
+COPY_CYCLES = 2.62  # for a warp to start a copy
+ROUND_CYCLES = 4.33
+BLOCK_CYCLES = 21.2
+RESULT_CYCLES = 3.92  # for a warp to write a word each
+SCATTER_CYCLES = 0.517  # to read an element of a factor that is not laid out as the output is
+WARPGROUP_ROUND_CYCLES = 1250.0  # the least, for the work between two products
+FEW_WARPS = 1.21  # the share of time lost between instructions, times the resident warps
 # A block's own pace, which other resident blocks may hide.
-START_SECONDS = 1.33e-07
-WARPGROUP_START_SECONDS = 2.34e-06
-FETCH_SECONDS = 1.93e-07
-OWN_SHARE = 1.27
-OVERLAP = 2.68
+START_SECONDS = 4.66e-07
+WARPGROUP_START_SECONDS = 3.06e-06
+FETCH_SECONDS = 2.81e-07
+OWN_SHARE = 1.11
+OVERLAP = 4.74
 STORE_WASTE_SHARE = 0.322  # its stores are wider than a fused kernel's
 
 

@@ -14,13 +14,13 @@ _SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and tha
 _LINE = 128
 
 # Fitted to ``benchmarks/gpu_routes.py``, like the constants of the kernels' own models.
-READ_RUN_BYTES = 6.7  # the time lost on each separate run of addresses, as bytes
-WRITE_RUN_BYTES = 20.0
-MISALIGNED_BYTES = 13.7  # more for a run that does not start on a sector
+READ_RUN_BYTES = 9.22  # the time lost on each separate run of addresses, as bytes
+WRITE_RUN_BYTES = 22.1
+MISALIGNED_BYTES = 15.2  # more for a run that does not start on a sector
 SPLIT_SECTOR_BYTES = 91.2  # lost on each store of a warp that does not start on a sector
 SPLIT_LINE_BYTES = 20.2  # or starts on a sector, but not on a line
-CACHE_SPEEDUP = 2.51  # of the L2 cache over device memory
-READ_SPEEDUP = 0.969  # of reading over copying
+CACHE_SPEEDUP = 4.29  # of the L2 cache over device memory
+READ_SPEEDUP = 1.01  # of reading over copying
 
 
 @memoize(1024)
