@@ -1,12 +1,12 @@
 """Chooses the path, the fused groups, the layouts and the routes that are predicted fastest."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensoralg.planning import remembered_stages
 from tensoralg.planning.orders import consumer_orders, producer_orders
-from tensoralg.planning.paths import Network, Path, candidate_paths
+from tensoralg.planning.paths import Network, Path, candidate_paths, path_cost
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.routing import Router
 from tensoralg.planning.stages import Stage, access_of
@@ -33,11 +33,23 @@ def lower(problem: Problem, router: Router) -> tuple[Stage, Path]:
         paths = [_left_to_right(len(step.inputs))]  # the product of objects may not commute
     else:
         paths = candidate_paths(network, strategy, router.rates(dtype))
-    plans = [(_Search(problem, router).along(network, path), path) for path in paths]
-    last, path = min(plans, key=lambda plan: plan[0].seconds)
+    if len(step.inputs) > 2 and (brief := router.for_brief_plans()) is not None:
+        general, most = brief
+        if path_cost(network, paths[0], router.rates(dtype)).seconds < most:
+            last, path = _fastest(problem, general, network, paths)
+            if last.seconds < most:
+                return last, path
+    last, path = _fastest(problem, router, network, paths)
     if key is not None and router.steps_routed >= _STEPS_WORTH_REMEMBERING:
         remembered_stages.remember(key, last, path)
     return last, path
+
+
+def _fastest(
+    problem: Problem, router: Router, network: Network, paths: Sequence[Path]
+) -> tuple[Stage, Path]:
+    plans = [(_Search(problem, router).along(network, path), path) for path in paths]
+    return min(plans, key=lambda plan: plan[0].seconds)
 
 
 def _left_to_right(count: int) -> Path:

@@ -68,6 +68,10 @@ class Router(ABC):
         """All that its choices depend on besides the step. None keeps its searches off the disk."""
         return None
 
+    def for_brief_plans(self) -> tuple["Router", float] | None:
+        """A router whose kernels serve all shapes, and the time up to which its plan will do."""
+        return None
+
     @abstractmethod
     def rates(self, dtype: np.dtype) -> Rates:
         """Round figures for the path search, which does not know about layouts."""

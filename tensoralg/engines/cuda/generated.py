@@ -18,7 +18,7 @@ from tensoralg.planning.steps import Access, Step
 
 # A kernel made for one shape costs a compile, so it must save this much on every call.
 SPECIALISING_SECONDS = 4e-6
-# A step that is this quick without one would need some 10,000 calls to repay it.
+# A step or a whole plan that is this quick without one would need some 10,000 calls to repay it.
 BRIEF_SECONDS = 22e-6
 # A longer chain of many blocks would outlast the host's own work, and a fused kernel is faster.
 _SPREAD_SECONDS = 10e-6

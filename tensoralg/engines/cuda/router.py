@@ -19,6 +19,7 @@ from tensoralg.settings import Options
 
 class DeviceRouter(Router):
     chains_brief_steps = True
+    _specialises = True
 
     def __init__(
         self, options: Options, hardware: Hardware, without: frozenset[str] = frozenset()
@@ -36,6 +37,13 @@ class DeviceRouter(Router):
                 sorted(self._without),
             )
         )
+
+    def for_brief_plans(self) -> tuple[Router, float] | None:
+        if self.options.tune or self.options.engine not in ("auto", "generated"):
+            return None
+        general = DeviceRouter(self.options, self.hardware, self._without)
+        general._specialises = False
+        return general, generated.BRIEF_SECONDS
 
     def rates(self, dtype: np.dtype) -> Rates:
         rate = 0.8 * multiply_adds_per_second(dtype, self.hardware)
@@ -68,7 +76,7 @@ class DeviceRouter(Router):
             ),
         )
         best = np.inf
-        for family, source, floor in sources:
+        for family, source, floor in sources if self._specialises else sources[:-1]:
             if family in allowed and (floor < best or self.options.tune):
                 for task in source(self, step, self.hardware):
                     best = min(best, task.seconds)
