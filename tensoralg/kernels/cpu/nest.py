@@ -16,6 +16,7 @@ from tensoralg.kernels.cpu.vectors import LINE_BYTES, HostBuilder, first_lanes, 
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
 from tensoralg.kernels.values import Value, as_value, pack, select, shuffle
+from tensoralg.planning.rounding import power_above
 from tensoralg.planning.steps import Access, Formula
 
 HEADER = 5
@@ -140,10 +141,12 @@ class _Nest:
         elements = self._kernel.elements(base, 0, dtype)
         self._prefetch(position, base, place)
         if walk > CONTIGUOUS:
-            lanes = walk * self._spec.lanes
+            # LLVM splits a masked load of any other length into single elements.
+            lanes = power_above(walk) * self._spec.lanes
             mask = self._kernel.let(first_lanes((self._length - place - 1) * walk + 1, lanes))
             spread = numbers.hold(self._kernel, elements.read(place * walk, lanes, mask))
-            return tuple(shuffle(part, part, range(0, lanes, walk)) for part in spread)
+            wanted = range(0, walk * self._spec.lanes, walk)
+            return tuple(shuffle(part, part, wanted) for part in spread)
         return (
             elements.read(0) if walk == CONSTANT else elements.read(place, self._spec.lanes, mask)
         )
