@@ -196,3 +196,9 @@ def test_numpy_routes_neither_warn_nor_change_the_error_state(engine):
         result = ta.einsum(CHAIN, *operands, engine=engine)
         assert set(np.geterr().values()) == {"raise"}
     np.testing.assert_array_equal(result, expected(CHAIN, operands))
+
+
+def test_a_dot_from_blas_feeds_a_generated_kernel():
+    vector, matrix = np.ones(5000), np.ones((400, 500))
+    assert "BLAS" in str(ta.plan("i,i,jk->jk", vector, vector, matrix))
+    assert (ta.einsum("i,i,jk->jk", vector, vector, matrix) == 5000).all()

@@ -110,9 +110,13 @@ class Matmul:
         ):
             if output.modes != rows + columns:
                 left, right, rows, columns = right, left, columns, rows
-            first = recipe.grouped(left, [*filter(None, (rows, depth))])
-            second = recipe.grouped(right, [*filter(None, (depth, columns))])
-            shape = tuple(map(product.step.size, filter(None, (rows, columns))))
+            # Vectors keep their one axis. But two would give a scalar, which kernels cannot read.
+            down, across = [rows] * bool(rows or not columns), [columns] * bool(columns)
+            first, second = (
+                recipe.grouped(left, [*down, depth]),
+                recipe.grouped(right, [depth, *across]),
+            )
+            shape = tuple(map(product.step.size, down + across))
             return Array(recipe.let(f"{first}.dot({second})"), output, shape)
         target = target or recipe.empty(output)
         stacks = [
