@@ -148,7 +148,7 @@ class _Nest:
         return offsets
 
     def _sum(self, total: Number, start: Sequence[Value], worker: Value, outer_axes: Value) -> None:
-        kernel = self.kernel
+        kernel, arithmetic = self.kernel, self.arithmetic
         extent, workers = (
             kernel.let(self.entry(self.axes_at)),
             kernel.let(self.entry(Field.INNER_WORKERS)),
@@ -172,10 +172,14 @@ class _Nest:
                     valid = kernel.let(index < extent, "valid")
                     places = [at + index.to(self.offset) * s for at, s in zip(offsets, strides)]
                     fetched.append((valid, [x.read(at, valid) for x, at in zip(readers, places)]))
+                # Adding up each batch first shortens the chain of roundings in the total.
+                piece = arithmetic.new_total() if self.spec.formula.reduce == "add" else total
                 for valid, stored in fetched:
                     with kernel.when(valid):
-                        terms = list(map(self.arithmetic.term, self.spec.inputs, stored))
-                        self.arithmetic.accumulate(total, terms)
+                        terms = list(map(arithmetic.term, self.spec.inputs, stored))
+                        arithmetic.accumulate(piece, terms)
+                if piece is not total:
+                    arithmetic.update(total, arithmetic.reduce(total, piece))
 
     def _reader(self, position: int) -> "_Reader":
         kernel, dtype = self.kernel, self.spec.inputs[position].dtype
