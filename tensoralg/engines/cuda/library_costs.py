@@ -3,7 +3,7 @@
 import numpy as np
 
 from tensoralg.kernels.gpu.hardware import Hardware
-from tensoralg.kernels.gpu.traffic import overlapped, touched_bytes
+from tensoralg.kernels.gpu.traffic import CACHED_BYTES, overlapped, touched_bytes
 from tensoralg.planning import dtypes
 from tensoralg.planning.matrices import MatrixProduct, matrix_products
 from tensoralg.planning.rounding import ceil_div, round_up
@@ -11,12 +11,11 @@ from tensoralg.planning.steps import Step
 
 _CALL_SECONDS = 5e-6
 _SUM_SECONDS = 20e-6  # the least for a reduction; small ones took 11 to 43 us
-# How many times longer than the tiles below suggest, from 270 random contractions on an H200.
+# How many times longer some calls take, from 390 contractions on an H200.
 _MOVING_SLOWDOWN = 1.18  # cuBLAS, against a copy of as many bytes
 _THIN_HALF_SLOWDOWN = 2.0  # half types with under 16 rows or columns
 _VECTOR_SLOWDOWN = 2.0  # cuTENSOR has no kernel for a matrix times a vector
 _BATCH_LAST_SLOWDOWN = 1.8  # nor for a batch mode that is a tensor's fastest
-_CACHED_BYTES = 2**24
 # Rows, columns and relative speed.
 _TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
 
@@ -49,7 +48,7 @@ def cublas_seconds(product: MatrixProduct, calls: int, hardware: Hardware, fast:
     working = overlapped(1.25, working, moved / hardware.bytes_per_second)
     for tensor, *axes in product.matrices()[:2]:
         again = product.count * step.size(axes[0] + axes[1]) / tensor.size
-        moved += tensor.nbytes * (again if tensor.nbytes > _CACHED_BYTES else max(1, again / 8))
+        moved += tensor.nbytes * (again if tensor.nbytes > CACHED_BYTES else max(1, again / 8))
     moving = moved / hardware.bytes_per_second * _MOVING_SLOWDOWN
     slowdown = _THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     return calls * _CALL_SECONDS + slowdown * overlapped(5, working, moving)
@@ -101,7 +100,8 @@ def _unary_slowdown(step: Step) -> float:
     if not order or source.stride(order[-1]) != 1 or source.dtype.itemsize < 4:
         return 3
     if not step.summed:
-        return 1.14
+        shortest = min(step.extents[order[-1]], step.extents[step.output.memory_order()[-1]])
+        return 1.14 * (1 if order[-1] == step.output.memory_order()[-1] else max(1, 5 / shortest))
     is_plain = len(order) <= 3 and len(step.summed) == 1 and step.extents[order[-1]] >= 512
     itemsize = source.dtype.itemsize
     is_plain &= itemsize < 16 and not any(x * itemsize % 16 for x in source.strides if x != 1)

@@ -18,6 +18,7 @@ from tensoralg.kernels.gpu.arguments import KernelCall
 from tensoralg.kernels.gpu.banks import Pattern, lane_indices, padded_tile, tile_bytes
 from tensoralg.kernels.gpu.boxes import Fetch
 from tensoralg.kernels.gpu.grids import Grid, Window, grid_arguments, grid_table
+from tensoralg.kernels.gpu.traffic import CACHED_BYTES
 from tensoralg.kernels.indexing import digits, offset, offset_type
 from tensoralg.kernels.ir import BLOCK, THREAD, Builder, Kernel
 from tensoralg.kernels.numbers import Elements, Number, hold, parts
@@ -109,9 +110,15 @@ class FusedKernel:
         results = prod(self.sides[mode] for mode in self.step.output.modes)
         return f"fused kernel, {results} results a block"
 
+    def _block_order(self) -> list[int]:
+        """That of the output, except that blocks which read the same far data run together."""
+        far = [x for x in self.step.inputs if x.nbytes > CACHED_BYTES]
+        modes = self.step.output.memory_order()[::-1]
+        return sorted(modes, key=lambda mode: all(mode in x.modes for x in far))
+
     def build(self) -> Kernel:
         kernel, step, arguments = Builder(), self.step, grid_arguments(self.step)
-        window = Grid(kernel, step, self.box).locate(BLOCK, step.output.memory_order()[::-1])
+        window = Grid(kernel, step, self.box).locate(BLOCK, self._block_order())
         shared = [
             Elements.shared(kernel, at, tile.dtype, "tile")
             for at, tile in zip(self._places[0], self.tiles)

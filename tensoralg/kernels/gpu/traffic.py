@@ -12,6 +12,7 @@ from tensoralg.planning.steps import Access, Step, reach
 
 _SECTOR, _BURST = 32, 64  # bytes; the least that the L2 cache delivers, and that memory does
 _LINE = 128
+CACHED_BYTES = 2**24  # a larger tensor has left the L2 cache when it is read again
 
 # Fitted to ``benchmarks/gpu_routes.py``, like the constants of the kernels' own models.
 READ_RUN_BYTES = 9.22  # the time lost on each separate run of addresses, as bytes
