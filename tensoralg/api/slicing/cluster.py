@@ -14,13 +14,13 @@ import numpy as np
 from tensoralg.api.slicing.executors import layouts_of
 from tensoralg.api.slicing.free_memory import free_bytes
 from tensoralg.api.slicing.limits import fitted_runner
-from tensoralg.api.slicing.loops import Scalars, ScheduleRunner, Sums, Tick, Views, empty
+from tensoralg.api.slicing.loops import Scalars, ScheduleRunner, Sums, Tick, Views
 from tensoralg.arrays.host import HOST
 from tensoralg.arrays.protocols import Runner
 from tensoralg.caching import BoundedCache, global_cache
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.rounding import ceil_div
-from tensoralg.planning.slices import Kind, Phase, Slicing, part_of
+from tensoralg.planning.slices import Kind, Phase, Slicing, Window, part_of
 from tensoralg.planning.steps import dense_strides
 
 _MOST_TASKS = 512  # more slices than this go in batches, whatever the size of the cluster
@@ -179,11 +179,7 @@ class _Job:
             self._pieces[sizes] = fitted_runner(piece, HOST, *layouts_of(piece.step))
 
     def total(self, views: Views, numbers: range, scalars: Scalars) -> np.ndarray:
-        block = self._slicing.block(self._slicing.window(numbers.start).sizes)
-        total, term = empty(HOST, block), empty(HOST, block) if len(numbers) > 1 else None
-        for number in numbers:
-            window, is_first = self._slicing.window(number), number == numbers.start
-            self._pieces[window.sizes](views.inputs(window), total if is_first else term, scalars)
-            if not is_first:
-                self._sums.add(window, total, term)
-        return total
+        def compute(window: Window, buffer: np.ndarray) -> None:
+            self._pieces[window.sizes](views.inputs(window), buffer, scalars)
+
+        return self._sums.total(numbers, compute)

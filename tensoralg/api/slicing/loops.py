@@ -60,6 +60,18 @@ class Sums:
         self._slicing, self._library = slicing, library
         self._runners: dict[tuple[_Job, tuple[int, ...]], Runner] = {}
 
+    def total(self, numbers: range, compute: Callable[[Window, Array], None]) -> Array:
+        """The sum of some slices of one block. `compute` writes a slice into a buffer."""
+        slicing, library = self._slicing, self._library
+        first = slicing.window(numbers[0])
+        block = slicing.block(first.sizes)
+        total, term = empty(library, block), empty(library, block) if numbers[1:] else None
+        compute(first, total)
+        for window in map(slicing.window, numbers[1:]):
+            compute(window, term)
+            self.add(window, total, term)
+        return total
+
     def add(self, window: Window, total: Array, term: Array) -> None:
         self._runner(Slicing.merge, window)((total, term), total, ())
 
@@ -102,18 +114,13 @@ class PhaseLoop:
             tick(1)
 
     def _sum_block(self, views: Views, first: int, scalars: Scalars, tick: Tick) -> None:
-        slicing = self._slicing
-        block = slicing.block(slicing.window(first).sizes)
-        total, term = empty(self._library, block), empty(self._library, block)
-        for number in range(first, first + slicing.terms):
-            window = slicing.window(number)
-            self._pieces[Kind(window.sizes, False)](
-                views.inputs(window), total if number == first else term, scalars
-            )
-            if number > first:
-                self._sums.add(window, total, term)
+        def compute(window: Window, buffer: Array) -> None:
+            self._pieces[Kind(window.sizes, False)](views.inputs(window), buffer, scalars)
             tick(1)
-        self._sums.finish(window, total, views.output(window), scalars)
+
+        numbers = range(first, first + self._slicing.terms)
+        total, last = self._sums.total(numbers, compute), self._slicing.window(numbers[-1])
+        self._sums.finish(last, total, views.output(last), scalars)
 
 
 class ScheduleRunner:
