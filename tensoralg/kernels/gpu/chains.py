@@ -68,11 +68,11 @@ class Chain:
         return [self.step.extents[mode], *strides]
 
 
-def chained(step: Step, hardware: Hardware, spread: Modes | None = None) -> Chain | None:
+def chained(step: Step, hardware: Hardware) -> Chain | None:
     first = step.inputs[0]
     if any(not x.is_plain or x.dtype != first.dtype for x in step.inputs) or reaches_far(step):
         return None
-    spread = _likely_spread(step, hardware) if spread is None else spread
+    spread = _likely_spread(step, hardware)
     *tensors, output = (
         x.over(tuple([mode for mode in x.modes if mode not in spread])) for x in step.tensors
     )
