@@ -38,8 +38,13 @@ def grid_table(step: Step, box: Box, rounds: int = 0) -> bytes:
     """A product's rounds, and for each mode of a simplified step the boxes and the last side."""
     entries = [rounds]
     for mode, extent in sorted(step.extents.items()):
-        entries += [ceil_div(extent, box[mode]), extent % box[mode] or box[mode]]
+        entries += _cut(extent, box[mode])
     return struct.pack(f"{len(entries)}I", *entries)
+
+
+def _cut(extent: int, side: int) -> tuple[int, int]:
+    """The number of boxes along a mode, and the side of the last."""
+    return ceil_div(extent, side), extent % side or side
 
 
 class Grid:
@@ -57,7 +62,7 @@ class Grid:
     def count(self, modes: Modes) -> Value:
         total = constant(1, UINT32)
         for mode in modes:
-            fixed = ceil_div(self._extents[mode], self._box[mode])
+            fixed, _ = _cut(self._extents[mode], self._box[mode])
             total *= self._entry(1 + 2 * mode) if mode in self._late else fixed
         return self._kernel.let(total, "boxes")
 
@@ -87,7 +92,8 @@ class Grid:
     def _last_side(self, mode: int) -> Value:
         if mode in self._late:
             return self._entry(2 + 2 * mode)
-        return constant(self._extents[mode] % self._box[mode] or self._box[mode], UINT32)
+        _, fixed = _cut(self._extents[mode], self._box[mode])
+        return constant(fixed, UINT32)
 
     def _entry(self, position: int) -> Value:
         table = self._kernel.parameters(UINT32)
