@@ -28,6 +28,11 @@ def is_device_array(value: Any) -> bool:
     return hasattr(type(value), "__cuda_array_interface__")
 
 
+def is_plain(kind: type) -> bool:
+    """Subclasses, such as masked arrays and matrices, have rules of their own."""
+    return kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
+
+
 def is_tensor(value: Any) -> bool:
     return _is_instance(value, "torch", "Tensor")
 

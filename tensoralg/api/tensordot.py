@@ -9,7 +9,7 @@ import numpy as np
 
 from tensoralg import settings
 from tensoralg.api.dispatch import dispatch
-from tensoralg.api.operands import is_tensor
+from tensoralg.api.operands import is_plain, is_tensor
 from tensoralg.planning.requests import Request
 from tensoralg.planning.subscripts import MAX_AXES, from_lists
 
@@ -65,7 +65,7 @@ def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
         return a.transpose(axes)  # type: ignore[arg-type]
     if is_tensor(a):  # PyTorch's transpose swaps only two axes
         return a.permute(tuple(reversed(range(a.ndim)) if axes is None else axes))
-    is_cupy = type(a).__module__ == "cupy"
+    is_cupy = is_plain(type(a))  # NumPy's arrays have returned above
     count = len(axes) if type(axes) is tuple else np.size(axes)  # type: ignore[arg-type]
     if axes is not None and count != (a.ndim if is_cupy else np.ndim(a)):
         raise ValueError(f"axes must name each of the array's {np.ndim(a)} axes once")

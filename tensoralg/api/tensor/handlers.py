@@ -6,7 +6,6 @@ library, which keeps rare keywords working and makes each error the one that use
 
 import functools
 import itertools
-import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +16,7 @@ from tensoralg.api.dispatch import Recipe, dispatch
 from tensoralg.api.eig import EigResult, eig, eigvals
 from tensoralg.api.einsum import einsum
 from tensoralg.api.einsum_path import einsum_path
-from tensoralg.api.operands import gpu_library, is_device_array
+from tensoralg.api.operands import gpu_library, is_device_array, is_plain
 from tensoralg.api.tensor import translations
 from tensoralg.api.tensordot import tensordot, transpose
 from tensoralg.caching import memoize
@@ -44,11 +43,6 @@ class _Call:
         ):
             return NotImplemented
         return dispatch(self.recipe, operands, out)
-
-
-def is_plain(kind: type) -> bool:
-    """Subclasses, such as masked arrays and matrices, have rules of their own."""
-    return kind is np.ndarray or kind is getattr(sys.modules.get("cupy"), "ndarray", None)
 
 
 def _call(

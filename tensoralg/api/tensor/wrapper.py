@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from tensoralg.api.dispatch import Recipe, dispatch
-from tensoralg.api.operands import has_own_dispatch
-from tensoralg.api.tensor.handlers import HANDLERS, is_plain, matmul, reduce_with
+from tensoralg.api.operands import has_own_dispatch, is_plain
+from tensoralg.api.tensor.handlers import HANDLERS, matmul, reduce_with
 
 _NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
 
