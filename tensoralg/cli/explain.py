@@ -42,9 +42,10 @@ def explain(arguments: Namespace) -> int:
         case = named[arguments.expression]
     else:
         case = workloads.typed_case(arguments.expression, arguments.shapes, arguments.dtype)
-    specs = [ta.Spec(shape, read_dtype(arguments.dtype or case.dtype)) for shape in case.shapes]
     if case.files:
-        specs = [_spec_of(np.lib.format.open_memmap(file, mode="r")) for file in case.files]
+        specs = [_spec_of(workloads.open_array(file)) for file in case.files]
+    else:
+        specs = [ta.Spec(shape, read_dtype(arguments.dtype or case.dtype)) for shape in case.shapes]
     try:
         plan = ta.plan(case.subscripts, *specs, **options)
     except (ValueError, TypeError, RuntimeError, MemoryError, ImportError) as error:

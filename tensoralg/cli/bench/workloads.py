@@ -44,7 +44,7 @@ def typed_case(subscripts: str, words: Sequence[str], dtype: str | None) -> Case
     elif len(files) < len(words) or dtype:
         raise UsageError("with .npy operands, give a file for each, and no shapes or --dtype")
     else:
-        arrays = [_open_array(file) for file in files]
+        arrays = [open_array(file) for file in files]
         shapes = tuple(array.shape for array in arrays)
         dtype = np.result_type(*(read_dtype(array.dtype) for array in arrays)).name
     Expression.parse(subscripts, shapes)
@@ -67,7 +67,7 @@ def _matches(case: Case, pattern: str) -> bool:
     return pattern in case.name or fnmatch.fnmatchcase(case.name, pattern)
 
 
-def _open_array(file: str) -> np.ndarray:
+def open_array(file: str) -> np.ndarray:
     try:
         return np.lib.format.open_memmap(file, mode="r")
     except (ValueError, EOFError) as error:
