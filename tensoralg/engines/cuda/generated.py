@@ -27,6 +27,7 @@ _VECTOR_MARGIN = 1.1
 # Bytes of shared memory, and threads. The first is best on average; tuning tries them all.
 _FUSED_SIZES = ((20 * 1024, 128), (40 * 1024, 256), (20 * 1024, 256), (72 * 1024, 512))
 _LARGER_BOX_MARGIN = 1.2  # the times of the others are predicted less well
+_NEAR_BANDWIDTH = 1.2  # times the time of its bytes; no larger box is tried for a quicker kernel
 _PRODUCTS_OFFERED = 1  # unless tuning
 _GROUPED_INPUTS = 16
 _THREADS_TO_FILL = 2048  # on each multiprocessor
@@ -124,7 +125,7 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
 
 
 def _fused_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
-    near_the_limit = _LARGER_BOX_MARGIN * step.nbytes / hardware.bytes_per_second
+    near_the_limit = _NEAR_BANDWIDTH * step.nbytes / hardware.bytes_per_second
     for number, (room, threads) in enumerate(_FUSED_SIZES[: None if router.options.tune else 2]):
         if found := fused_schedule(step.simplified, hardware, room, threads):
             seconds = found[1] * (_LARGER_BOX_MARGIN if number else 1)
