@@ -11,12 +11,16 @@ import math
 import subprocess
 import sys
 import time
-import tracemalloc
+from pathlib import Path
 
 import numpy as np
 
 import tensoralg as ta
 from tensoralg.cli.bench import workloads
+
+sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
+
+from memory.peaks import peak_of
 
 CUBE = "abc,ade,bfg,chi,dfj,ehk,gil,jkl->"
 LEAST_PEAK_BYTES = 2**23  # a tenth of less than this is no limit that anyone would set
@@ -31,27 +35,6 @@ def best_seconds(call, wait=lambda: None, repeats=3):
         wait()
         times.append(time.perf_counter() - start)
     return min(times)
-
-
-def measured_peak(xp, call):
-    """The most bytes that the call had allocated at once, its result included."""
-    if xp is np:
-        tracemalloc.start()
-        call()
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return peak
-    pool = xp.get_default_memory_pool()
-    used = [pool.used_bytes()]
-
-    def allocate(size):
-        memory = pool.malloc(size)
-        used.append(pool.used_bytes())
-        return memory
-
-    with xp.cuda.using_allocator(allocate):
-        call()
-    return max(used) - used[0]
 
 
 def limit_cases(device):
@@ -90,7 +73,7 @@ def limit(arguments):
         calls = [lambda plan=plan, operands=operands: plan(*operands) for plan in (whole, sliced)]
         wanted, got = (call() if xp is np else call().get() for call in calls)
         error = float(abs(got - wanted).max() / abs(wanted).max())
-        peak = measured_peak(xp, calls[1]) - got.nbytes
+        peak = peak_of(xp, calls[1])[1] - got.nbytes
         before, after = (best_seconds(call, wait) for call in calls)
         print(
             f"{name:28}{room / 2**20:10.2f}{peak / 2**20:10.2f}{before * 1e3:10.1f}"
@@ -116,7 +99,7 @@ def streaming(arguments):
 
         assert (streamed() == 1024).all()
         peak, ours, theirs = (
-            measured_peak(cupy, streamed),
+            peak_of(cupy, streamed)[1],
             best_seconds(streamed),
             best_seconds(uploaded),
         )

@@ -10,7 +10,8 @@ import standin
 from einsum.support import assert_same, draw, host, place
 
 import tensoralg as ta
-from memory.support import BILINEAR, bilinear, exact, peak_of
+from memory.peaks import peak_of
+from memory.support import BILINEAR, bilinear, exact
 from tensoralg.api.slicing import free_memory, limits
 
 GIB = 2**30

@@ -10,7 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tensoralg as ta
-from memory.support import BILINEAR, CUBE, bilinear, cube, exact, peak_of
+from memory.peaks import peak_of
+from memory.support import BILINEAR, CUBE, bilinear, cube, exact
 from tensoralg.api.slicing import executors, loops, progress
 
 RING = "ab,bc,cd,da->"
