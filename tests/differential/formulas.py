@@ -4,11 +4,12 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+from einsum.support import host
 
 import tensoralg as ta
 from differential import reference
 from differential.expressions import Expression, draw_expression
-from differential.views import View, host, random_values
+from differential.views import View, random_values
 
 PRIMITIVES = ("contract", "reduce", "permute", "elementwise")
 FUNCTIONS = ("einsum", "plan", "einsum_path", "tensordot", *PRIMITIVES)

@@ -4,9 +4,10 @@ import operator
 from dataclasses import dataclass
 
 import numpy as np
+from einsum.support import host
 
 import tensoralg as ta
-from differential.views import View, host, random_values
+from differential.views import View, random_values
 
 FUNCTIONS = {
     "@": operator.matmul,

@@ -66,7 +66,3 @@ def random_values(generator, shape, dtype, style):
     if style in ("coarse", "positive"):
         parts = (np.floor(parts * 16) + 0.5) / 16
     return np.asarray(parts[0] + 1j * parts[1] if dtype.kind == "c" else parts[0]).astype(dtype)
-
-
-def host(array):
-    return array.get() if hasattr(array, "get") else np.asarray(array)

@@ -2,16 +2,13 @@
 
 import numpy as np
 import pytest
+from einsum.support import host
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import array_shapes, arrays
 from matrices import DTYPES, check_decomposition, check_values, hard_stack, spectrum_distance
 
 import tensoralg as ta
-
-
-def host(array):
-    return array if isinstance(array, np.ndarray) else array.get()
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
