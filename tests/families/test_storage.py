@@ -45,6 +45,13 @@ def test_another_member_needs_no_planner_and_has_the_bits_of_a_first_run(filled,
     assert run(tmp_path, 201)[0] == digest
 
 
+@pytest.mark.skipif(not processor.described(), reason="only LLVM knows this processor")
+def test_stored_kernels_run_without_llvm(filled):
+    program = PROGRAM + "assert 'llvmlite.binding' not in sys.modules"
+    settings = {**os.environ, "TENSORALG_CACHE_DIR": str(filled)}
+    subprocess.run([sys.executable, "-c", program, "150"], env=settings, check=True)
+
+
 def test_a_family_whose_kernels_have_gone_is_planned_again(filled, tmp_path):
     shutil.copytree(filled / "families", tmp_path / "families")
     assert run(tmp_path, 140) == (run(filled, 140)[0], True, True)

@@ -1,6 +1,7 @@
 """Limits on the BLAS library's threads, for calls that may overlap in time."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from typing import Any
 
@@ -28,8 +29,13 @@ def limited_blas(threads: int) -> Iterator[None]:
                 _restorer.close()
 
 
-@once
 def blas_libraries() -> Any:
+    """A search takes milliseconds, so it is repeated only when SciPy has added its own BLAS."""
+    return _found_libraries("scipy.linalg._fblas" in sys.modules)
+
+
+@once
+def _found_libraries(has_scipy: bool) -> Any:
     import threadpoolctl
 
     return threadpoolctl.ThreadpoolController().select(user_api="blas")

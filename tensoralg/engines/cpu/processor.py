@@ -1,5 +1,8 @@
 """This processor's vector unit. NumPy knows it, so planning need not load a compiler."""
 
+import contextlib
+import itertools
+
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 from tensoralg.kernels.cpu.python_objects import lie_as_assumed
@@ -24,3 +27,18 @@ FAMILY = _family()  # None for a processor that gets no generated kernels
 
 def vector_bytes() -> int:
     return {"avx512": 64, "avx2": 32}.get(FAMILY or "", 16)
+
+
+def described() -> list[str]:
+    """An x86 processor's model and features as Linux and NumPy see them, or else nothing.
+
+    The two differ under an emulator.
+    """
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", errors="replace") as file:
+        first = itertools.takewhile(str.strip, file)
+        facts = [
+            line for line in first if line.startswith(("vendor", "cpu family", "model", "flags"))
+        ]
+        if FAMILY != "neon" and any(line.startswith("flags") for line in facts):
+            return [*facts, *filter(__cpu_features__.get, __cpu_features__)]
+    return []

@@ -18,6 +18,7 @@ from tensoralg.kernels.cpu.words import (
     Area,
     Frame,
     Job,
+    Loan,
     Mailbox,
     Pool,
     Submission,
@@ -36,7 +37,10 @@ _LOOKS, _ROUNDS_AWAKE = 32, 400
 
 @dataclass(frozen=True)
 class Work:
-    """Takes an area, and runs tasks until none is left: first its own share, then the others'."""
+    """Takes an area, and runs tasks until none is left: first its own share, then the others'.
+
+    A worker has the caller's floating-point mode only for that time, since it may be BLAS's.
+    """
 
     def build(self) -> Kernel:
         kernel = HostBuilder()
@@ -49,6 +53,11 @@ class Work:
             kernel.load(submission, Submission.AREA_BYTES),
         )
         address = kernel.let(areas + number * area_bytes)
+        pool_address = kernel.load(submission, Submission.POOL)
+        pool, own_mode = kernel.at(pool_address), address + 8 * Area.OWN_MODE
+        with kernel.when(number > 0):
+            kernel.call(kernel.load(pool, Pool.GET_MODE), own_mode)
+            kernel.call(kernel.load(pool, Pool.SET_MODE), pool_address + 8 * Pool.CALLERS_MODE)
         scalars = kernel.at(kernel.load(frame, Frame.SCALARS))
         with kernel.loop(kernel.load(submission, Submission.SCALAR_WORDS)) as i:
             kernel.store(
@@ -74,6 +83,8 @@ class Work:
                     edges = (tile.equals(first), (tile + 1).equals(stop))
                     _call_kernels(kernel, job, fields, address, variant, moved | stale, edges)
                     kernel.assign(stale, 0)
+        with kernel.when(number > 0):
+            kernel.call(kernel.load(pool, Pool.SET_MODE), own_mode)
         return kernel.finished("work")
 
 
@@ -175,11 +186,7 @@ class Run:
                 kernel.store(area, Area.FRAME, frame_address)
                 kernel.store(area, Area.NUMBER, number)
                 kernel.store(area, Area.NEXT_TASK, tasks * number // team)
-            with kernel.loop(team, 1) as number:
-                _post(kernel, pool, number, work, areas + number * area_bytes)
-            kernel.call(work, areas)
-            with kernel.loop(team, 1) as number:
-                _dismiss(kernel, pool, number)
+            _run_job(kernel, pool, team, work, areas, area_bytes)
         with kernel.when(has_pool):
             kernel.atomic("swap", pool, 0)
         return kernel.finished("run")
@@ -188,6 +195,21 @@ class Run:
 def data_of(kernel: HostBuilder, array: Value) -> Value:
     """The address of a NumPy array's first element, from that of the array object."""
     return kernel.load(kernel.at(array + DATA_AT), 0)
+
+
+def _run_job(
+    kernel: HostBuilder, pool: Buffer, team: Value, work: Value, areas: Value, area_bytes: Value
+) -> None:
+    """On borrowed workers if there are enough, or else on the pool's own."""
+    lent, run_there = kernel.words(kernel.at(kernel.load(pool, Pool.LOAN)), len(Loan))
+    with kernel.when((team > 1) & (team <= lent)):
+        kernel.call(run_there, team, work, areas, area_bytes)
+    with kernel.when(team.equals(1) | (team > lent)):
+        with kernel.loop(team, 1) as number:
+            _post(kernel, pool, number, work, areas + number * area_bytes)
+        kernel.call(work, areas)
+        with kernel.loop(team, 1) as number:
+            _dismiss(kernel, pool, number)
 
 
 def _post(kernel: HostBuilder, pool: Buffer, number: Value, work: Value, area: Value) -> None:
@@ -220,8 +242,7 @@ class Serve:
     def build(self) -> Kernel:
         kernel = HostBuilder()
         mailbox = kernel.parameters(INT64)
-        pool_address = kernel.load(mailbox, Mailbox.POOL)
-        pool = kernel.at(pool_address)
+        pool = kernel.at(kernel.load(mailbox, Mailbox.POOL))
         with kernel.loop(word(_FOREVER)):
             with kernel.loop(word(_LOOKS * _ROUNDS_AWAKE)) as look:
                 kernel.leave_if(kernel.atomic("read", mailbox).equals(_POSTED))
@@ -229,7 +250,6 @@ class Serve:
             with kernel.when(kernel.atomic("swap_if", mailbox, _IDLE, _ASLEEP).equals(_IDLE)):
                 kernel.call(kernel.load(pool, Pool.ACQUIRE), kernel.load(mailbox, Mailbox.LOCK), 1)
             with kernel.when(kernel.atomic("swap_if", mailbox, _POSTED, _RUNNING).equals(_POSTED)):
-                kernel.call(kernel.load(pool, Pool.SET_MODE), pool_address + 8 * Pool.CALLERS_MODE)
                 kernel.call(kernel.load(mailbox, Mailbox.WORK), kernel.load(mailbox, Mailbox.AREA))
                 kernel.atomic("swap", mailbox, _IDLE)
         return kernel.finished("serve")

@@ -29,13 +29,27 @@ FRAME_BYTES = 1024
 # The start of each thread's area in that memory, in words. Temporaries follow it.
 Area = IntEnum(
     "Area",
-    {"FRAME": 0, "NUMBER": 1, "NEXT_TASK": 16, "INDICES": 32, "BUFFERS": 96, "PARAMETERS": 256},
+    {
+        "FRAME": 0,
+        "NUMBER": 1,
+        "OWN_MODE": 8,
+        "NEXT_TASK": 16,
+        "INDICES": 32,
+        "BUFFERS": 96,
+        "PARAMETERS": 256,
+    },
 )
 MOST_BUFFERS = Area.PARAMETERS - Area.BUFFERS
 AREA_HEADER_BYTES = 4096
 
 # The pool, followed by the mailbox of each worker. All are `MAILBOX_WORDS` long.
 # The pool's words from CALLERS_MODE on hold the floating-point mode in which jobs are to run.
-Pool = IntEnum("Pool", "IS_TAKEN YIELD ACQUIRE RELEASE GET_MODE SET_MODE CALLERS_MODE", start=0)
+Pool = IntEnum(
+    "Pool", "IS_TAKEN YIELD ACQUIRE RELEASE GET_MODE SET_MODE LOAN CALLERS_MODE", start=0
+)
 Mailbox = IntEnum("Mailbox", "STATE AREA WORK LOCK POOL", start=0)
 MAILBOX_WORDS = 16
+
+# Another library's workers, at the address in the pool's LOAN. RUN takes a count up to THREADS,
+# a function, the argument for the calling thread, and a stride from it to each next thread's.
+Loan = IntEnum("Loan", "THREADS RUN", start=0)

@@ -1,11 +1,14 @@
 """Turns a kernel's writer into machine code in this process, by way of the cache on disk."""
 
+import sys
 from collections.abc import Callable
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from tensoralg import disk_cache
 from tensoralg.caching import KERNELS, counts, once
+from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.generated import elf
 from tensoralg.engines.errors import RouteError
 from tensoralg.kernels.fingerprint import fingerprint
 from tensoralg.locks import fork_safe_lock
@@ -20,10 +23,10 @@ _compiling = fork_safe_lock()  # a fork must not copy llvmlite's own lock while 
 
 
 class Function:
-    """The code stays at its address for as long as its engine lives. It pickles as its name."""
+    """The code stays at its address for as long as its owner lives. It pickles as its name."""
 
-    def __init__(self, address: int, engine: Any, name: tuple[str, str | None, int]) -> None:
-        self.address, self._engine, self._name = address, engine, name
+    def __init__(self, address: int, owner: Any, name: tuple[str, str | None, int]) -> None:
+        self.address, self._owner, self._name = address, owner, name
 
     def __reduce__(self) -> tuple[Any, ...]:
         return stored, self._name
@@ -31,20 +34,24 @@ class Function:
 
 def compiled(spec: "KernelSpec", unit: "VectorUnit", level: int = 2) -> Function:
     """Level 0 compiles several times sooner, for code whose speed does not matter."""
-    name = (repr(spec), unit.family, level)
-    return _function(name, lambda machine: machine.emit_object(module_of(spec, unit, machine)))
+
+    def emit() -> bytes:
+        machine = _machine(level)
+        return machine.emit_object(module_of(spec, unit, machine))
+
+    return _function((repr(spec), unit.family, level), emit)
 
 
 def stored(spec: str, family: str | None, level: int) -> Function:
     """What `compiled` gave for a spec with this text. Raises LookupError if it is not on disk."""
 
-    def missing(machine: Any) -> bytes:
+    def missing() -> bytes:
         raise LookupError(spec)
 
     return _function((spec, family, level), missing)
 
 
-def _function(name: tuple[str, str | None, int], emit: Callable[[Any], bytes]) -> Function:
+def _function(name: tuple[str, str | None, int], emit: Callable[[], bytes]) -> Function:
     function = KERNELS.get(name)
     if function is None:
         with _compiling:
@@ -52,24 +59,38 @@ def _function(name: tuple[str, str | None, int], emit: Callable[[Any], bytes]) -
     return function
 
 
-def _loaded(name: tuple[str, str | None, int], emit: Callable[[Any], bytes]) -> Function:
+def _loaded(name: tuple[str, str | None, int], emit: Callable[[], bytes]) -> Function:
     try:
-        llvm, target = _llvm()
-        # The default code model for a JIT is the large one: constants may land far from the code.
-        machine = target.create_target_machine(*_host(), opt=name[2], jit=True)
-        key = repr((name, _host(), target.triple, llvm.llvm_version_info, fingerprint()))
-        code = disk_cache.remembered("host-kernels", key, lambda: emit(machine))
-        engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), machine)
-        engine.add_object_file(llvm.ObjectFileRef.from_data(code))
-        engine.finalize_object()
-        address = engine.get_function_address(_ENTRY)
+        code = disk_cache.remembered("host-kernels", repr((name, _target(), fingerprint())), emit)
+        address, owner = (sys.platform == "linux" and elf.mapped(code)) or _linked(code)
     except (ImportError, OSError, RuntimeError) as error:
         raise RouteError(
             "generated", f"cannot compile a kernel for this processor: {error}"
         ) from error
     if not address:
         raise RouteError("generated", "cannot load a compiled kernel")
-    return Function(address, engine, name)
+    return Function(address, owner, name)
+
+
+def _linked(code: bytes) -> tuple[int, Any]:
+    llvm, _ = _llvm()
+    engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), _machine(0))
+    engine.add_object_file(llvm.ObjectFileRef.from_data(code))
+    engine.finalize_object()
+    return engine.get_function_address(_ENTRY), engine
+
+
+def _machine(level: int) -> Any:
+    """The default code model for a JIT is the large one: constants may land far from the code."""
+    return _llvm()[1].create_target_machine(*_host(), opt=level, jit=True)
+
+
+@once
+def _target() -> tuple[str, ...]:
+    """All else that machine code depends on. Where the system says, LLVM need not be loaded."""
+    import llvmlite
+
+    return llvmlite.__version__, *(processor.described() or (*_host(), _llvm()[1].triple))
 
 
 def module_of(spec: "KernelSpec", unit: "VectorUnit", machine: Any) -> Any:

@@ -13,6 +13,10 @@ def python_function(name: str, result: Any, *arguments: Any) -> Any:
     return ctypes.PYFUNCTYPE(result, *arguments)((name, ctypes.pythonapi))
 
 
+def address_of(function: Any) -> int:
+    return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
 def permanent_code(name: str, level: int = 0) -> int:
     """For a function of the runtime. Its writer is only imported if the code is not on disk."""
     try:

@@ -5,11 +5,13 @@ import functools
 import os
 import sys
 import threading
+import time
 from collections.abc import Callable
-from typing import Any
 
 from tensoralg.engines.cpu import float_mode
+from tensoralg.engines.cpu.generated.borrowing import Borrower
 from tensoralg.engines.cpu.generated.permanent import (
+    address_of,
     permanent_code,
     permanent_words,
     python_function,
@@ -18,10 +20,6 @@ from tensoralg.kernels.cpu import words
 from tensoralg.kernels.cpu.words import MAILBOX_WORDS, Mailbox
 
 MOST_THREADS = 1024
-
-
-def _address(function: Any) -> int:
-    return ctypes.cast(function, ctypes.c_void_p).value or 0
 
 
 class Pool:
@@ -36,11 +34,11 @@ class Pool:
         give_way = library.SwitchToThread if sys.platform == "win32" else library.sched_yield
         can_place = sys.platform == "linux" and hasattr(library, "pthread_setaffinity_np")
         self._current_core = library.sched_getcpu if can_place else None
-        self._words[words.Pool.YIELD] = _address(give_way)
-        self._words[words.Pool.ACQUIRE] = _address(ctypes.pythonapi.PyThread_acquire_lock)
-        self._words[words.Pool.RELEASE] = _address(ctypes.pythonapi.PyThread_release_lock)
-        self._words[words.Pool.GET_MODE] = _address(float_mode.get_mode)
-        self._words[words.Pool.SET_MODE] = _address(float_mode.set_mode)
+        self._words[words.Pool.YIELD] = address_of(give_way)
+        self._words[words.Pool.ACQUIRE] = address_of(ctypes.pythonapi.PyThread_acquire_lock)
+        self._words[words.Pool.RELEASE] = address_of(ctypes.pythonapi.PyThread_release_lock)
+        self._words[words.Pool.GET_MODE] = address_of(float_mode.get_mode)
+        self._words[words.Pool.SET_MODE] = address_of(float_mode.set_mode)
         arguments = (ctypes.py_object, ctypes.py_object, ctypes.c_char_p, size, size)
         # Takes a submission's words, a tuple of arrays, scalars, a thread count and scratch memory.
         self.run: Callable[..., None] = ctypes.CFUNCTYPE(None, *arguments)(self._run)
@@ -48,6 +46,7 @@ class Pool:
         self.expand: Callable[..., None] = ctypes.PYFUNCTYPE(
             None, ctypes.c_char_p, ctypes.c_char_p, ctypes.py_object
         )(permanent_code("Expand", 2))
+        self._borrower = Borrower(self._words)
         self._forget_workers()
         if hasattr(os, "register_at_fork"):
             os.register_at_fork(after_in_child=self._forget_workers)
@@ -60,6 +59,8 @@ class Pool:
 
     def ready(self, threads: int) -> int:
         """Prepare this many threads, counting the caller, or as many as the system gives."""
+        if time.monotonic() > self._borrower.next_look:
+            self._borrower.look()
         if threads > len(self._workers) + 1:
             with self._lock:
                 while len(self._workers) + 1 < min(threads, MOST_THREADS) and self._start_worker():

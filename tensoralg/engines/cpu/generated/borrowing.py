@@ -1,0 +1,128 @@
+"""Decides when generated kernels run on OpenBLAS's workers in place of our own.
+
+After each of its calls those workers spin for about a tenth of a second, and Linux gives them half
+of each core. A job that runs on them has the whole cores. Its bits are the same on any threads.
+"""
+
+import atexit
+import contextlib
+import ctypes
+import math
+import os
+import sys
+import threading
+import time
+from typing import Any
+
+from tensoralg.engines.cpu.blas_pool import blas_libraries
+from tensoralg.engines.cpu.generated.permanent import address_of, permanent_words
+from tensoralg.kernels.cpu.words import Loan, Pool
+
+_LOOK_SECONDS = 5e-3  # between two looks at the workers
+_LOOKING_SHARE = 0.01  # of the time at most, since a look may read a file for every thread
+# Our jobs keep borrowed workers spinning, which slows other libraries' threads. So after a lease
+# they are left alone for long enough to fall asleep, unless the program itself calls BLAS.
+_LEASE_SECONDS, _REST_SECONDS = 2.0, 0.15
+_STATIC_BYTES = 2**18  # OpenBLAS's variables lie this close to each other
+_THREADS_FOLDER = "/proc/self/task"
+
+
+class Lender:
+    """The workers of one copy of OpenBLAS. NumPy and SciPy each bring their own."""
+
+    def __init__(self, library: Any) -> None:
+        self._has_started = ctypes.c_int.in_dll(library, "blas_server_avail")
+        self._threads = ctypes.c_int.in_dll(library, "blas_num_threads")  # the caller is one
+        self._first_worker: str | None = None
+        self.loan, self.rests_until = permanent_words(len(Loan)), 0.0
+        self.loan[Loan.RUN] = address_of(library.gotoblas_pthread)
+
+    def is_spinning(self) -> bool:
+        """Whether the first worker is, which every threaded call of BLAS uses."""
+        threads = self.loan[Loan.THREADS] = self._threads.value
+        if not self._has_started.value or threads < 2:
+            return False
+        if self._first_worker is not None:
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):  # a fork ends it
+                return self._sleeps_on(self._first_worker) is None
+        sleepers = {}
+        for thread in os.listdir(_THREADS_FOLDER):
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                if (address := self._sleeps_on(thread)) is not None:
+                    sleepers[address] = thread
+        self._first_worker = sleepers[min(sleepers)] if len(sleepers) + 1 >= threads else None
+        return self._first_worker is None
+
+    def _sleeps_on(self, thread: str) -> int | None:
+        """The variable of this library that a thread is waiting for, if there is one."""
+        with open(f"{_THREADS_FOLDER}/{thread}/syscall", "rb", buffering=0) as file:
+            _, *arguments = file.read(64).split()
+        address = int(arguments[0], 16) if arguments else 0
+        return address if abs(address - ctypes.addressof(self._threads)) < _STATIC_BYTES else None
+
+
+class Borrower:
+    """Keeps the pool's loan up to date."""
+
+    def __init__(self, pool_words: Any) -> None:
+        self._pool, self._no_loan = pool_words, permanent_words(len(Loan))
+        self._lenders: dict[str, Lender | None] = {}
+        self._lock, self._lease_end, self._has_borrowed = threading.RLock(), 0.0, False
+        self._take(None)
+        says_what_threads_do = os.path.exists(f"{_THREADS_FOLDER}/{os.getpid()}/syscall")
+        self.next_look = 0.0 if says_what_threads_do else math.inf
+        if sys.platform == "linux":
+            atexit.register(self._stop)
+            release = self._lock.release
+            os.register_at_fork(before=self._pause, after_in_parent=release, after_in_child=release)
+
+    def look(self) -> None:
+        """Choose the workers for the jobs that start before `next_look`."""
+        with self._lock:
+            if (now := time.monotonic()) <= self.next_look:
+                return
+            try:
+                self._choose(now)
+            except OSError:  # as for a process that has changed its user
+                self._take(None)
+            spent = min((time.monotonic() - now) / _LOOKING_SHARE, _REST_SECONDS)
+            self.next_look = now + max(_LOOK_SECONDS, spent)
+
+    def _choose(self, now: float) -> None:
+        held = self._lender
+        others = [x for x in self._loaded() if x is not held and x.rests_until < now]
+        spinning = next(filter(Lender.is_spinning, others), None)
+        if spinning is not None or (held and (now > self._lease_end or not held.is_spinning())):
+            if held is not None:
+                held.rests_until = self.next_look + _REST_SECONDS
+            self._take(spinning)
+            self._lease_end, self._has_borrowed = now + _LEASE_SECONDS, True
+
+    def _take(self, lender: Lender | None) -> None:
+        self._lender = lender
+        self._pool[Pool.LOAN] = ctypes.addressof(self._no_loan if lender is None else lender.loan)
+
+    def _loaded(self) -> list[Lender]:
+        for pool in blas_libraries().lib_controllers:
+            if pool.filepath not in self._lenders:
+                self._lenders[pool.filepath] = None
+                if getattr(pool, "threading_layer", None) == "pthreads":
+                    with contextlib.suppress(AttributeError, ValueError):  # it lacks a symbol
+                        self._lenders[pool.filepath] = Lender(pool.dynlib)
+        return [lender for lender in self._lenders.values() if lender is not None]
+
+    def _pause(self) -> None:
+        """Take the lock, and wait for a call under way.
+
+        OpenBLAS ends its workers for a fork and at the exit, and hangs if one is in a job then.
+        """
+        self._lock.acquire()
+        self._take(None)
+        while self._has_borrowed and self._pool[Pool.IS_TAKEN]:
+            pass  # holding the GIL keeps its thread from starting another call
+        self._has_borrowed = False
+
+    def _stop(self) -> None:
+        self._pause()
+        self.next_look = math.inf
+        self._lock.release()
