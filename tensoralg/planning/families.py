@@ -3,28 +3,62 @@
 A family fixes each operand's dtype, the order of its strides, its short extents, and the size class
 of each long one. All choices are made for the family's typical member, whichever came first.
 
->>> import numpy as np
->>> one, other = (Layout.dense((rows, 3), np.dtype("float64")) for rows in (70, 120))
->>> family_of([one])[0] == family_of([other])[0]
-True
+A class reaches from one power of two to the next. But similar extents on both sides of one would
+make a family of each combination, so together they get a class that lies around that power.
+
+>>> list(typical_extents([3, 70, 120]).values())
+[3, 96, 96]
+>>> list(typical_extents([3, 50, 70]).values())
+[3, 64, 64]
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tensoralg.planning.requests import Layout
 
-LONGEST_EXACT = 8  # longer extents are classed by the next power of two
+LONGEST_EXACT = 8
+_SIMILAR = 1.75  # the ratio of two extents, at most
+# Extents from here to LONGEST_EXACT may be similar to others too, unless one of the others is as
+# long as a batch. Those of a batch of small matrices are fixed, and kernels gain from knowing them.
+_SHORTEST_SIMILAR, _BATCH = 5, 256
+_AROUND_LONGEST_EXACT = 10  # the typical extent of that class
 Key = tuple[Any, ...]
 
 # How a stride relates to the next smaller one. Any other case is given as a number of elements.
 FOLLOWS, SAME, GAP = "follows", "same", "gap"
 
 
-def family_of(layouts: Sequence[Layout]) -> tuple[Key, list[int]]:
+def typical_extents(extents: Iterable[int], joins: bool = True) -> dict[int, int]:
+    """For each extent the typical one of its class. Without `joins`, each is classed alone."""
+    ordered, found = sorted(set(extents)), {}
+    shortest = _SHORTEST_SIMILAR if ordered and ordered[-1] <= _BATCH else LONGEST_EXACT + 1
+    start = reach = 0
+    for position, extent in enumerate(ordered):
+        top = 1 << (extent - 1).bit_length()
+        found[extent] = extent if extent <= LONGEST_EXACT else 3 * top // 4
+        if extent > reach or not joins:
+            start, reach = position, int(extent * _SIMILAR) * (extent >= shortest)
+        elif found[extent] != found[first := ordered[start]]:
+            around = max(1 << (first - 1).bit_length(), _AROUND_LONGEST_EXACT)
+            found.update(dict.fromkeys(ordered[start : position + 1], around))
+    return found
+
+
+def class_bounds(typical: int) -> tuple[int, int]:
+    """The least and greatest extents in the class of a typical long one."""
+    if typical == _AROUND_LONGEST_EXACT:
+        return _SHORTEST_SIMILAR, int(LONGEST_EXACT * _SIMILAR)
+    if typical % 3:
+        return int(typical / _SIMILAR), int(typical * _SIMILAR)
+    return 2 * typical // 3 + 1, 4 * typical // 3
+
+
+def family_of(layouts: Sequence[Layout], joins: bool = True) -> tuple[Key, list[int]]:
     """The family's key, and this member's numbers: each array's extents, and then its gaps."""
     key, numbers = [], list[int]()
+    typical = typical_extents([n for layout in layouts for n in layout.shape], joins).get
     for layout in layouts:
         shape, length, order = layout.shape, layout.dtype.itemsize, None
         numbers += shape
@@ -33,8 +67,7 @@ def family_of(layouts: Sequence[Layout]) -> tuple[Key, list[int]]:
                 order = _stride_order(layout, numbers)
                 break
             length *= extent
-        classes = [n if n <= LONGEST_EXACT else -(n - 1).bit_length() for n in shape]
-        key.append((layout.dtype, order, *classes))
+        key.append((layout.dtype, order, *map(typical, shape)))
     return tuple(key), numbers
 
 

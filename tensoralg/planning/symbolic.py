@@ -6,11 +6,18 @@ from dataclasses import replace
 from typing import Any
 
 from tensoralg.planning.expressions import bind_shapes
-from tensoralg.planning.families import FOLLOWS, GAP, LONGEST_EXACT, SAME, Key
+from tensoralg.planning.families import (
+    FOLLOWS,
+    GAP,
+    LONGEST_EXACT,
+    SAME,
+    Key,
+    class_bounds,
+    typical_extents,
+)
 from tensoralg.planning.problems import Problem
 from tensoralg.planning.programs import Program, appender
 from tensoralg.planning.requests import Layout, Request
-from tensoralg.planning.rounding import power_above
 from tensoralg.planning.routing import Route, Task
 from tensoralg.planning.sizes import NoFamilyError, Sizes, for_member, typical
 from tensoralg.planning.steps import Access, Step, dense_strides
@@ -20,10 +27,10 @@ def symbolic_layouts(
     request: Request, key: Key, has_out: bool, sizes: Sizes
 ) -> tuple[list[Layout], list[Any]]:
     """The layouts of all members at once, and what stands for each of a member's numbers."""
-    shapes = [list(map(_typical_extent, classes)) for _, _, *classes in key]
+    shapes = [shape for _, _, *shape in key]
     operands, out = (shapes[:-1], shapes[-1]) if has_out else (shapes, None)
     expression = bind_shapes(request.subscripts, operands, out)
-    extents = [n if n <= LONGEST_EXACT else long_extent(n, sizes) for n in expression.extents]
+    extents = [n if n <= LONGEST_EXACT else _variable(n, sizes) for n in expression.extents]
     sized = [
         tuple([1 if n == 1 else extents[mode] for n, mode in zip(own, modes)])
         for own, modes in zip(shapes, (*expression.inputs, expression.output))
@@ -31,14 +38,13 @@ def symbolic_layouts(
     return layouts_over(sized, key, sizes)
 
 
-def _typical_extent(size_class: int) -> int:
-    return size_class if size_class >= 0 else 3 << (-size_class - 2)
+def _variable(typical_extent: int, sizes: Sizes) -> Any:
+    return sizes.variable(typical_extent, *class_bounds(typical_extent))
 
 
 def long_extent(extent: int, sizes: Sizes) -> Any:
-    """A new variable for the extents of this one's class."""
-    top = power_above(extent)
-    return sizes.variable(3 * top // 4, top // 2 + 1, top)
+    """A new variable for the class that this extent has on its own."""
+    return _variable(typical_extents([extent])[extent], sizes)
 
 
 def layouts_over(

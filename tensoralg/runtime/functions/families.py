@@ -58,7 +58,7 @@ def bind_function(
     options: Options,
 ) -> BoundFunction:
     """`name` stands for all that the trace depends on beside the layouts."""
-    key, numbers = family_of(layouts)
+    key, numbers = family_of(layouts, joins=False)
     long = [extent for layout in layouts for extent in layout.shape if extent > LONGEST_EXACT]
     extents = list(dict.fromkeys(long))
     family = (name, device, options, key, tuple(map(extents.index, long)))
