@@ -91,7 +91,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
 
 def _add_bench(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("expression", nargs="?", help="subscripts in quotes; default: the shipped workloads")
+    add("expression", nargs="?", help="subscripts in quotes; default: a sample of the workloads")
     add("shapes", nargs="*", help=f"{_SHAPES_HELP}, or a .npy file for each operand")
     _add_call(parser, "default: cuda if a GPU is usable, else cpu")
     add("--workloads", type=Path, metavar="FILE", help="a JSON file of your own workloads")
@@ -101,6 +101,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
             f"--{name}", dest="suite", action="store_const", const=name, help=summary
         )
     parser.set_defaults(suite="einsum")
+    add("--full", action="store_true", help="run all the shipped workloads, which takes minutes")
     add("--family", **_LISTED, help="only these families")
     add("--name", **_LISTED, help="only workloads whose name holds or matches one of these")
     add("--peers", **_LISTED, help="only these peers, or 'none'; default: all that are installed")
@@ -120,8 +121,8 @@ def _add_call(parser: argparse.ArgumentParser, device_help: str) -> None:
 def _add_presentation(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--csv", type=Path, metavar="FILE", help="write a row for each workload and library")
-    add("--plot", type=Path, metavar="FILE", help="draw speed-ups and a roofline: .png, .svg, .pdf")
-    add("-v", "--verbose", action="store_true", help="print every library on every workload")
+    add("--plot", type=Path, metavar="FILE", help="draw speed-ups by family: .png, .svg, .pdf")
+    add("-v", "--verbose", action="store_true", help="print every library; plot a roofline too")
 
 
 def _comma_separated(text: str) -> list[str]:

@@ -10,7 +10,7 @@ import pytest
 
 import tensoralg as ta
 from tensoralg.cli import machine
-from tensoralg.cli.bench import results, workloads
+from tensoralg.cli.bench import command, results, workloads
 from tensoralg.cli.bench.results import Result, Run, Timing
 from tensoralg.cli.expression import read_shapes
 from tensoralg.cli.main import main
@@ -173,6 +173,48 @@ def test_report_takes_the_best_peer_anew_and_keeps_names_as_text(tmp_path, capsy
     assert "[/bold]$\\x$" in output
     assert (tmp_path / "run.csv").read_text().splitlines()[1].startswith("'=1+1,")
     assert "geometric mean 4.00" in (tmp_path / "run.svg").read_text()
+
+
+def test_report_shows_dtypes_and_sets_apart_those_without_blas(tmp_path, capsys):
+    pytest.importorskip("matplotlib")
+    run = Run("einsum", "cpu", "a machine", "today", {}, {})
+    cases = [("x", "float64", 2), ("y", "complex64", 8), ("x", "float16", 64), ("y", "int32", 256)]
+    for family, dtype, gain in cases:
+        timings = {"tensoralg": Timing("ok", 1, 1), "peer": Timing("ok", gain, gain)}
+        run.results.append(Result(f"in_{dtype}", family, "i->", [[4]], dtype, "", 4, 2, timings))
+    results.write_json(run, tmp_path / "run.json")
+    assert main(["report", "run.json", "--plot", "run.svg"]) == 0
+    rows = rows_of(capsys.readouterr().out)
+    apart = rows.index(["float16,", "integer"])
+    listed = [row[:2] for row in rows[apart + 2 : apart + 4]]
+    assert listed == [["in_float16", "float16"], ["in_int32", "int32"]]
+    assert ["x", "(1)", "2.00", "2.00"] in rows and ["all", "(2)", "4.00", "4.00"] in rows
+    assert ["float16,", "integer", "(2)", "128", "128"] in rows
+    assert ["all", "dtypes", "(4)", "22.6", "22.6"] in rows
+    picture = (tmp_path / "run.svg").read_text()
+    assert "geometric mean 4.00" in picture and "float16, integer (2)" in picture
+    assert "in_float64" not in picture and "Roofline" not in picture
+    assert main(["report", "run.json", "--plot", "run.svg", "-v"]) == 0
+    assert "Roofline" in (tmp_path / "run.svg").read_text()
+
+
+@pytest.mark.parametrize(
+    ("line", "count", "families"),
+    [("", 16, 8), ("--full", 105, 8), ("--family ml", 14, 1), ("--name hptt", 5, 1)],
+)
+def test_bench_runs_a_sample_unless_workloads_are_chosen(
+    line, count, families, monkeypatch, capsys
+):
+    measured = []
+    monkeypatch.setattr(command, "_measure", lambda run, cases, *rest: measured.extend(cases))
+    assert main(["bench", "--device", "cpu", *line.split()]) == 0
+    assert (len(measured), len({case.family for case in measured})) == (count, families)
+    assert ("--full" in capsys.readouterr().out) == (line == "")
+
+
+def test_list_names_every_workload(capsys):
+    assert main(["bench", "--device", "cpu", "--list"]) == 0
+    assert len(rows_of(capsys.readouterr().out)[3:]) == 105
 
 
 def test_compare_uses_the_shared_workloads(tmp_path, capsys):

@@ -26,7 +26,8 @@ from tensoralg.cli.terminal import UsageError, print_table
 def bench(arguments: Namespace) -> int:
     options = read_options(arguments.option)
     device, hardware = _choose_device(arguments.device)
-    cases = workloads.select(_cases(arguments, device), arguments.family, arguments.name)
+    selected = workloads.select(_cases(arguments, device), arguments.family, arguments.name)
+    cases = _sample(selected) if _wants_sample(arguments) else selected
     peers = _choose_peers(arguments.peers, load_suite(arguments.suite).peers(device))
     if arguments.list:
         rows = [[case.name, case.family, case.dtype, case.source] for case in cases]
@@ -42,6 +43,8 @@ def bench(arguments: Namespace) -> int:
     finally:
         if run.results:  # An interrupted run still shows what it has.
             _present(run, arguments)
+    if len(cases) < len(selected):
+        print(f"These are {len(cases)} of {len(selected)} workloads. --full runs them all.")
     return 0 if all(result.timings[OURS].counts for result in run.results) else 1
 
 
@@ -55,6 +58,20 @@ def show(arguments: Namespace) -> int:
 def compare(arguments: Namespace) -> int:
     report.print_comparison(results.read_run(arguments.before), results.read_run(arguments.after))
     return 0
+
+
+def _wants_sample(arguments: Namespace) -> bool:
+    chosen = arguments.full or arguments.list or arguments.family or arguments.name
+    return _is_shipped_einsum(arguments) and not chosen
+
+
+def _sample(cases: list[Case]) -> list[Case]:
+    """The first and last of each family. Without BLAS, one call of a peer can take seconds."""
+    families: dict[str, list[Case]] = {}
+    for case in cases:
+        if report.has_blas(case.dtype):
+            families.setdefault(case.family, []).append(case)
+    return [case for first, *rest in families.values() for case in (first, *rest[-1:])]
 
 
 def _measure(run: Run, cases: list[Case], peers: list[str], arguments: Namespace) -> None:
@@ -83,8 +100,7 @@ def _measure(run: Run, cases: list[Case], peers: list[str], arguments: Namespace
 
 def _timeout(run: Run, arguments: Namespace) -> float:
     """The shipped CPU workloads take milliseconds, so a peer that needs seconds has lost."""
-    shipped = run.suite == "einsum" and not _has_own_cases(arguments)
-    return arguments.timeout or (5 if shipped and run.device == "cpu" else 60)
+    return arguments.timeout or (5 if _is_shipped_einsum(arguments) and run.device == "cpu" else 60)
 
 
 def _check_memory(cases: list[Case], device: str) -> None:
@@ -108,7 +124,7 @@ def _present(run: Run, arguments: Namespace) -> None:
     if arguments.plot:
         from tensoralg.cli.bench import plot
 
-        plot.draw(run, arguments.plot)
+        plot.draw(run, arguments.plot, arguments.verbose)
 
 
 def _choose_device(wanted: str | None) -> tuple[str, str]:
@@ -123,6 +139,10 @@ def _choose_device(wanted: str | None) -> tuple[str, str]:
 
 def _has_own_cases(arguments: Namespace) -> bool:
     return arguments.expression is not None or arguments.workloads is not None
+
+
+def _is_shipped_einsum(arguments: Namespace) -> bool:
+    return arguments.suite == "einsum" and not _has_own_cases(arguments)
 
 
 def _cases(arguments: Namespace, device: str) -> list[Case]:

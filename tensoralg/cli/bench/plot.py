@@ -1,5 +1,6 @@
-"""One picture of a run: the speed-up on each workload, and a roofline."""
+"""One picture of a run: the speed-up in each family, and a roofline."""
 
+import dataclasses
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +9,27 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from tensoralg.cli.bench.model import OURS
-from tensoralg.cli.bench.results import BEST, Result, Run, geometric_mean
+from tensoralg.cli.bench.report import groups
+from tensoralg.cli.bench.results import BEST, Run, geometric_mean
 from tensoralg.cli.terminal import number
 
 # A network's flops are counted along one fixed path, so a better path would lift the roof.
 _MOST_ROOF_OPERANDS = 2
 
 
-def draw(run: Run, path: Path) -> None:
+def draw(run: Run, path: Path, detailed: bool = False) -> None:
+    """The roofline is drawn if `detailed` is set, or if there is no peer to compare with."""
     families = dict.fromkeys(result.family for result in run.results)
     colours = {family: f"C{position}" for position, family in enumerate(families)}
     compared = [result for result in run.results if result.speed_up(BEST)]
-    roofline = any(result.flops for result in run.results) or not compared
-    with rc_context({"text.parse_math": False, "font.size": 9}):
+    roofline = (detailed and any(result.flops for result in run.results)) or not compared
+    with rc_context({"text.parse_math": False, "font.size": 10}):
         rows = bool(compared) + roofline
-        figure = Figure(figsize=(13, 1 + 4 * rows), layout="constrained")
+        figure = Figure(figsize=(8, 4.4 * rows), layout="constrained")
         figure.suptitle(f"tensoralg: {run.suite} on {run.hardware}", fontsize=12)
         panels = figure.subplots(rows, squeeze=False)[:, 0]
         if compared:
-            _speed_ups(panels[0], compared, colours)
+            _speed_ups(panels[0], dataclasses.replace(run, results=compared))
         if roofline:
             _roofline(panels[-1], run, colours)
         figure.savefig(path, dpi=130)
@@ -40,20 +43,28 @@ def _logarithmic(axes: Any, name: str, base: int = 10) -> None:
     axes.minorticks_off()
 
 
-def _speed_ups(axes: Any, results: list[Result], colours: dict[str, str]) -> None:
-    order = list(colours)
-    results = sorted(results, key=lambda r: (order.index(r.family), -(r.speed_up(BEST) or 0)))
-    ratios = np.array([result.speed_up(BEST) for result in results])
-    places = np.arange(len(results))
-    axes.bar(places, ratios - 1, bottom=1, color=[colours[result.family] for result in results])
-    axes.axhline(1, color="black", linewidth=0.8)
-    _logarithmic(axes, "y", base=2)
-    axes.set_xticks(places, [result.name[:32] for result in results], rotation=90, fontsize=6.5)
-    axes.set_xlim(-1, len(results))
-    axes.set_ylim(min(ratios.min() / 1.2, 0.5), max(ratios.max() * 1.2, 2))
-    axes.set_ylabel("speed-up over the best peer")
-    axes.set_title(f"Warm calls: geometric mean {number(geometric_mean(ratios))}")
-    axes.grid(axis="y", alpha=0.3)
+def _speed_ups(axes: Any, run: Run) -> None:
+    """A row for each family: a bar from 1 to its mean, and a dot for each workload."""
+    families, apart = groups(run)
+    rows = families + apart
+    ratios = [[result.speed_up(BEST) or 1 for result in results] for _, results in rows]
+    means = np.array([geometric_mean(row) for row in ratios])
+    total, places = len(families) - 1, np.arange(len(rows))
+    colours = ["#9ecae1"] * total + ["#4292c6"] + ["#d9d9d9"] * len(apart)
+    axes.barh(places, means - 1, left=1, height=0.7, color=colours)
+    for place, row in enumerate(ratios):
+        if place != total or total == 0:  # the total's workloads are in the rows above it
+            axes.scatter(row, [place] * len(row), color="#08306b", s=12, alpha=0.6, linewidths=0)
+    axes.axvline(1, color="black", linewidth=0.8)
+    _logarithmic(axes, "x", base=2)
+    axes.set_xlim(min(min(map(min, ratios)) / 1.2, 0.5), max(max(map(max, ratios)) * 1.2, 2))
+    axes.set_yticks(places, [f"{name[:32]} ({len(results)})" for name, results in rows])
+    axes.invert_yaxis()
+    axes.secondary_yaxis("right").set_yticks(places, [f"{number(mean)}×" for mean in means])
+    axes.set_xlabel("speed-up over the fastest other library (bars: means; dots: workloads)")
+    axes.set_title(f"Warm speed-up: geometric mean {number(means[total])}", fontsize=10)
+    axes.grid(axis="x", alpha=0.3)
+    axes.set_axisbelow(True)
 
 
 def _roofline(axes: Any, run: Run, colours: dict[str, str]) -> None:
@@ -84,4 +95,4 @@ def _roofline(axes: Any, run: Run, colours: dict[str, str]) -> None:
         axes.plot(span, np.minimum(span * bandwidth, peak), f"k{style}", lw=0.8, label=label)
     _logarithmic(axes, "x")
     _logarithmic(axes, "y")
-    axes.legend(loc="lower right", ncols=2)
+    axes.legend(loc="lower right", ncols=2, fontsize=8)

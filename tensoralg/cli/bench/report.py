@@ -1,5 +1,6 @@
 """The tables that a run prints."""
 
+import dataclasses
 from collections.abc import Sequence
 
 from tensoralg.cli.bench.model import OURS, TWO_PASS_SUITES
@@ -9,6 +10,23 @@ from tensoralg.cli.terminal import UsageError, console, duration, number, print_
 # Up to this many cases, every contender gets a row of its own.
 _MOST_DETAILED_CASES = 3
 _MOST_NAMES_IN_NOTE = 4
+NO_BLAS = "float16, integer"
+
+Group = tuple[str, list[Result]]
+
+
+def has_blas(dtype: str) -> bool:
+    """NumPy multiplies other dtypes in plain loops, so ratios on them would swamp a mean."""
+    return dtype in ("float32", "float64", "complex64", "complex128")
+
+
+def groups(run: Run) -> tuple[list[Group], list[Group]]:
+    """The families and their total, and apart from those any results that have no BLAS."""
+    usual = [result for result in run.results if has_blas(result.dtype)]
+    others = [result for result in run.results if not has_blas(result.dtype)]
+    if not usual or not others:
+        return run.families(), []
+    return dataclasses.replace(run, results=usual).families(), [(NO_BLAS, others)]
 
 
 def print_run(run: Run, detailed: bool = False) -> None:
@@ -55,10 +73,10 @@ def print_comparison(before: Run, after: Run) -> None:
         console().print(f"{label}: {run.started} on {run.hardware}{note}")
     rows = [[r.name, _warm(earlier[r.name], OURS), _warm(r, OURS), number(gain(r))] for r in shared]
     print_table("Warm time of tensoralg", ["workload", "before", "after", "speed-up"], rows)
-    groups = [(name, list(filter(is_shared, results))) for name, results in after.families()]
+    families = [(name, list(filter(is_shared, results))) for name, results in after.families()]
     rows = [
         [name, *(_mean([gain(result, first) for result in results]) for first in (False, True))]
-        for name, results in groups
+        for name, results in families
         if results
     ]
     print_table("Speed-up (geometric mean)", ["family", "warm", "first call"], rows)
@@ -90,15 +108,16 @@ def _print_contenders(result: Result) -> None:
 
 
 def _print_cases(run: Run) -> None:
-    header = ["workload", "first", "warm", "GFLOP/s", "GB/s"]
-    for family in dict.fromkeys(result.family for result in run.results):
+    header = ["workload", "dtype", "first", "warm", "GFLOP/s", "GB/s"]
+    header += [BEST, "speed-up"] if run.peers else []
+    families, apart = groups(run)
+    for title, results in (families[:-1] or families) + apart:  # the total has no table
         rows = [
-            [result.name, *_cells(result, OURS)]
+            [result.name, result.dtype, *_cells(result, OURS)]
             + ([result.best_peer() or "-", number(result.speed_up(BEST))] if run.peers else [])
-            for result in run.results
-            if result.family == family
+            for result in results
         ]
-        print_table(family, header + ([BEST, "speed-up"] if run.peers else []), rows)
+        print_table(title, header, rows, text_columns=2)
 
 
 def _print_passes(run: Run) -> None:
@@ -120,10 +139,13 @@ def _mean(ratios: Sequence[float | None]) -> str:
 
 def _print_families(run: Run, kind: str, first: bool) -> None:
     peers = [*run.peers, BEST]
+    families, apart = groups(run)
+    if apart:
+        apart.append(("all dtypes", run.results))
     rows = [
         [f"{name} ({len(results)})"]
         + [_mean([result.speed_up(peer, first) for result in results]) for peer in peers]
-        for name, results in run.families()
+        for name, results in families + apart
     ]
     title = f"{kind} speed-up of tensoralg (geometric mean; in brackets, workloads compared)"
     print_table(title, ["family", *peers], rows)
@@ -132,6 +154,8 @@ def _print_families(run: Run, kind: str, first: bool) -> None:
 def _print_notes(run: Run) -> None:
     output = console()
     output.print()
+    if run.peers and groups(run)[1]:
+        output.print(f"{NO_BLAS}: left out of the families, since NumPy has no BLAS for them.")
     affected: dict[str, list[str]] = {}
     for result in run.results:
         for name, timing in result.timings.items():
