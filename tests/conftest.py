@@ -3,6 +3,7 @@
 import os
 import shutil
 import tempfile
+from collections import Counter
 
 import hypothesis
 import numpy as np
@@ -23,6 +24,7 @@ hypothesis.settings.register_profile(
 hypothesis.settings.load_profile("seeded")
 
 GPUS = ["gpu"] if standin.has_real_gpu() else ["standin", "gpu"]
+MOST_SKIP_REASONS = 6
 
 
 def pytest_configure(config):
@@ -31,6 +33,20 @@ def pytest_configure(config):
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
     if not standin.has_real_gpu():
         standin.install_modules()  # before Dask or xarray can look for the real CuPy
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Count the skips by reason, unless `-rs` lists each one."""
+    skipped = terminalreporter.stats.get("skipped", [])
+    if not skipped or terminalreporter.hasopt("s"):
+        return
+    reasons = Counter(x.longrepr[2].removeprefix("Skipped: ").split(":")[0] for x in skipped)
+    shown = reasons.most_common(MOST_SKIP_REASONS)
+    if rest := len(skipped) - sum(count for _, count in shown):
+        shown.append(("other reasons", rest))
+    terminalreporter.section("skipped tests (-rs lists them)")
+    for reason, count in shown:
+        terminalreporter.line(f"{count:>6}  {reason}")
 
 
 def _array_module(name):
