@@ -142,9 +142,10 @@ GRAPHS: Cache[Any] = Cache(12 * _MIB, "graphs")  # CUDA graphs
 def cache_info() -> dict[str, Any]:
     """The entries, bytes, limit, hits and misses of each cache, and the kernels compiled so far.
 
-    >>> info = cache_info()
-    >>> sorted(info["calls"]), info["kernels_compiled"] >= 0
-    (['bytes', 'entries', 'hits', 'limit', 'misses'], True)
+    Examples:
+        >>> info = cache_info()
+        >>> sorted(info["calls"]), info["kernels_compiled"] >= 0
+        (['bytes', 'entries', 'hits', 'limit', 'misses'], True)
     """
     reports = {name: report() for name, report in _reporters.items()}
     return {**reports, "kernels_compiled": counts["kernels compiled"]}
@@ -153,7 +154,8 @@ def cache_info() -> dict[str, Any]:
 def clear_caches() -> None:
     """Free every cached plan, kernel, library handle and scratch buffer of this process.
 
-    Plans that you hold keep working. Files in the cache folder stay.
+    GPU memory goes back to CuPy's or PyTorch's pool. Plans that you hold keep working, and files
+    in the cache folder stay.
     """
     for clear in _clearers:
         clear()

@@ -17,7 +17,7 @@ for _power, _prefix in enumerate("kmgt", start=1):
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """Checked option values. ``docs/api.md`` says what each means."""
+    """Checked option values. `options` says what each means."""
 
     engine: str = "auto"
     precision: str = "full"
@@ -53,12 +53,38 @@ def current() -> Options:
 
 @contextlib.contextmanager
 def options(**changes: Any) -> Iterator[None]:
-    """Set options for the calls that this thread or task makes inside the block.
+    """Set options for the calls that this thread or asyncio task makes inside the block.
 
-    >>> import tensoralg as ta
-    >>> with ta.options(memory_limit="2GB"):
-    ...     float(ta.einsum("i,i", [1.0, 2.0], [3.0, 4.0]))
-    11.0
+    Blocks nest. Each option is also a keyword of a call, which overrides the block. A size is a
+    number of bytes, or text such as "2GB" (powers of 1000) or "2GiB" (powers of 1024).
+
+    Keyword Args:
+        engine (str): "auto", the default, gives each step the route that is predicted fastest.
+            "cutensor" (GPU only), "blas" (cuBLAS on a GPU) or "generated" runs every step, or the
+            call raises and names the step. Copies before and after a step may use other routes.
+        precision (str): "full", the default, or "fast", which allows less accurate GPU routes.
+        compute_dtype (dtype): Of the arithmetic and intermediates; by default the working dtype.
+            The result keeps its own. A half type means float32, and a real type with a complex
+            result means its complex type.
+        memory_limit (size): Bounds intermediates and workspace. The default is what is free.
+        device (str): "cuda" sends host arrays to the GPU, and "auto" only those that gain. Both
+            let them mix with GPU arrays. By default, work runs where the operands are.
+        threads (int): The number of CPU threads. The default is what the process is allowed.
+        tune (bool): On its first run, a GPU call times up to 16 routes for each step on scratch
+            data, and keeps the fastest. The path stays, and so do steps predicted under 10 us.
+            Winners are kept on disk for that GPU model and those library versions, and serve only
+            calls with `tune=True`. It does nothing on the CPU.
+        algorithm (str or int): For cuTENSOR's contractions: "default", "patient", "gett",
+            "tgett", "ttgt" or a kernel's number.
+        workspace (str or size): For cuTENSOR: "default", "min", "max" or a size.
+        progress (bool): Draw a bar on standard error once a call has run for 0.1 s.
+        client (distributed.Client): Run the call's slices on its workers.
+
+    Examples:
+        >>> import tensoralg as ta
+        >>> with ta.options(memory_limit="2GB"):
+        ...     float(ta.einsum("i,i", [1.0, 2.0], [3.0, 4.0]))
+        11.0
     """
     token = scoped.set(current().updated(changes))
     try:

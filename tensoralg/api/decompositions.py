@@ -90,30 +90,42 @@ def svd(
     normalize: bool = False,
     **options: Any,
 ) -> SVDResult:
-    """The reduced singular value decomposition ``u, s, vh``, with `s` in descending order.
+    """The reduced singular value decomposition `(U, S, Vh)`, with `S` in descending order.
 
-    Give a stack of matrices, or subscripts with two outputs and then the operands, which are
-    contracted first. The one new label is the bond, and a label in both outputs is a batch label.
+    The strictest of the three limits holds. At least one value is kept, and a batch keeps its
+    largest rank. The result's `discarded` is the fraction of the sum of squares that was dropped,
+    for each matrix.
 
-    `max_rank` bounds the bond. `cutoff` drops values below that fraction of the largest.
-    `max_discarded` drops values while their squares sum to less than that fraction of the total.
-    The result's `discarded` is the fraction that was dropped. `normalize` scales `s` to length 1,
-    and `absorb` also multiplies it into the "left" or "right" factor, or its root into "both".
+    Args:
+        *arguments: A stack of matrices `(..., m, n)`; or subscripts with two outputs and then the
+            operands, which are contracted first. The one new label, in both outputs, is the bond.
+            Any other label in both, or `...`, is a batch label. The rest of the first output are
+            the rows, the rest of the second the columns, and labels in neither are summed. `S` has
+            the batch labels in the first output's order, and then the bond.
+        max_rank: Bounds the bond.
+        cutoff: Drops values below this fraction of the largest.
+        max_discarded: Drops values while their squares sum to under this fraction of the total.
+        absorb: Multiplies `S` into the "left" or "right" factor, or its root into "both". `S` is
+            still returned.
+        normalize: Scales the kept `S` to length 1.
 
-    >>> u, s, vh = result = svd("asb->ask,kb", np.diag([4.0, 3, 0, 0]).reshape(2, 2, 4), max_rank=1)
-    >>> u.shape, s, vh.shape, float(result.discarded)
-    ((2, 2, 1), array([4.]), (1, 4), 0.36)
+    Examples:
+        >>> a = np.diag([4.0, 3, 0, 0]).reshape(2, 2, 4)
+        >>> u, s, vh = result = svd("asb->ask,kb", a, max_rank=1)
+        >>> u.shape, s, vh.shape, float(result.discarded)
+        ((2, 2, 1), array([4.]), (1, 4), 0.36)
     """
     given = ("svd", tuple(options.items()), max_rank, cutoff, max_discarded, absorb, normalize)
     return _with_discarded(SVDResult, _factors(given, arguments), 3)
 
 
 def qr(*arguments: Any, **options: Any) -> QRResult:
-    """The reduced QR factorisation, of a stack of matrices or by subscripts as for `svd`.
+    """The reduced factorisation `(Q, R)`, with LAPACK's signs. Arguments are as for `svd`.
 
-    >>> q, r = qr("asb->ask,kb", np.ones((2, 3, 4)))
-    >>> q.shape, r.shape
-    ((2, 3, 4), (4, 4))
+    Examples:
+        >>> q, r = qr("asb->ask,kb", np.ones((2, 3, 4)))
+        >>> q.shape, r.shape
+        ((2, 3, 4), (4, 4))
     """
     given = ("qr", tuple(options.items()), None, None, None, None, False)
     return _quickly(QRResult, _factors(given, arguments))
@@ -126,14 +138,16 @@ def eigh(
     max_discarded: float | None = None,
     **options: Any,
 ) -> EighResult:
-    """Ascending eigenvalues and the eigenvectors of Hermitian matrices, from their lower triangles.
+    """Ascending `eigenvalues` and the `eigenvectors` of Hermitian matrices, from lower triangles.
 
-    The arguments are as for `svd`. The vectors have the labels of the first output, and truncation
-    keeps the values of largest magnitude.
+    Arguments and `discarded` are as for `svd`, and truncation keeps the largest magnitudes. The
+    vectors have the labels of the first output. Rows pair with columns in the order written:
+    "abcd->abk,kcd" pairs `a` with `c`.
 
-    >>> w, v = eigh("ab->ak,kb", np.diag([-3.0, 1.0, 2.0]), max_rank=2)
-    >>> w, v.shape
-    (array([-3.,  2.]), (3, 2))
+    Examples:
+        >>> w, v = eigh("ab->ak,kb", np.diag([-3.0, 1.0, 2.0]), max_rank=2)
+        >>> w, v.shape
+        (array([-3.,  2.]), (3, 2))
     """
     given = ("eigh", tuple(options.items()), max_rank, cutoff, max_discarded, None, False)
     return _with_discarded(EighResult, _factors(given, arguments), 2)

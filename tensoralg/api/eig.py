@@ -24,27 +24,31 @@ class EigResult(NamedTuple):
 
 
 def eig(a: Any, **options: Any) -> EigResult:
-    """Eigenvalues and right eigenvectors of each matrix in a stack of shape (..., n, n).
+    """The `eigenvalues` and right `eigenvectors` of each matrix in a stack `(..., n, n)`.
 
-    Like ``numpy.linalg.eig``, but both results are always complex. They lie where `a` lies, and
-    column ``[..., :, i]`` of the vectors belongs to eigenvalue ``[..., i]``. A matrix that is not
-    square, is not finite or does not converge raises ``numpy.linalg.LinAlgError``.
+    Like `numpy.linalg.eig`, but both are always complex, so their dtype never depends on the data.
+    Column `[..., :, i]` belongs to eigenvalue `[..., i]`, has length 1, and its largest entry is
+    real. Eigenvalues are not sorted. For a real matrix, a real eigenvalue has an imaginary part of
+    exactly 0. The others come in adjacent, exactly conjugate pairs, the positive imaginary part
+    first, with conjugate vectors.
 
-    >>> values, vectors = eig([[2.0, 0.0], [0.0, 3.0]])
-    >>> values
-    array([2.+0.j, 3.+0.j])
-    >>> vectors
-    array([[1.+0.j, 0.+0.j],
-           [0.+0.j, 1.+0.j]])
+    Examples:
+        >>> values, vectors = eig([[2.0, 0.0], [0.0, 3.0]])
+        >>> values
+        array([2.+0.j, 3.+0.j])
+        >>> vectors
+        array([[1.+0.j, 0.+0.j],
+               [0.+0.j, 1.+0.j]])
     """
     return EigResult(*_decompose(a, True, options))
 
 
 def eigvals(a: Any, **options: Any) -> Any:
-    """The eigenvalues alone, which takes less time than ``eig``.
+    """The eigenvalues alone, which takes less time than `eig`.
 
-    >>> eigvals([[0, -1], [1, 0]])
-    array([0.+1.j, 0.-1.j])
+    Examples:
+        >>> eigvals([[0, -1], [1, 0]])
+        array([0.+1.j, 0.-1.j])
     """
     return _decompose(a, False, options)[0]
 

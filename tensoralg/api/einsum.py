@@ -49,16 +49,44 @@ def einsum(
     optimize: Any = None,
     **options: Any,
 ) -> Any:
-    """Evaluate an Einstein sum, as ``numpy.einsum`` does, where the operands are.
+    """Evaluate an Einstein sum, as `numpy.einsum` does, in the operands' library and device.
 
-    The expression is always planned. Any option of `options` may be given as a keyword.
-    `alpha` and `beta`, which PySCF passes, give ``alpha * result + beta * out``.
+    With no output labels, the result is a NumPy scalar on the host and a 0-d array on a GPU. One
+    operand with nothing summed and no `out` gives a view, whatever `order` says. There, `dtype`
+    gives a converted copy from NumPy 2.6 on, and is ignored with an earlier NumPy.
 
-    >>> einsum("ij,jk->ik", [[1, 2], [3, 4]], [[5, 6], [7, 8]])
-    array([[19, 22],
-           [43, 50]])
-    >>> einsum([[1, 2], [3, 4]], ["row", "column"], ["row"])
-    array([3, 7])
+    Args:
+        *arguments: Subscripts and then the operands; or each operand followed by a list of its
+            labels, and last the output's list. In a string, a label is a letter or any character
+            from U+00C0 up, as opt_einsum and cotengra use. In a list it is any integer or a name;
+            names need the output's list. Objects and long doubles run on the CPU only.
+        out: Receives the result and is returned. It may be any view with no zero stride, and may
+            overlap an operand.
+        dtype: The working dtype. The default is the common dtype of the operands and `out`, with
+            Python scalars counted as arrays.
+        order: As in NumPy, except that under "K" a result of 32,768 elements or more is C- or
+            F-contiguous where NumPy's is, and otherwise has the dense layout that is fastest.
+        casting: As in NumPy.
+        optimize: How the order of contraction, the path, is found. With any value but None and
+            False, a `...` that the output lacks is summed.
+
+            - None, True, False, "auto" or "greedy": the built-in search, for the least time.
+            - "optimal", "dp" or "auto-hq": the same with more effort, exact up to 12 operands.
+            - "cuquantum", a name that opt_einsum or cotengra knows, one of their optimizers, or a
+              cotengra tree: that library's path.
+            - A list of tuples, with or without "einsum_path" first: these groups. A group of
+              three or more operands is itself planned.
+            - `(name, cap)`: that search, sliced so that no intermediate has over `cap` elements.
+              A cap below 16,384 counts as 16,384.
+        **options: Any of `options`. With PySCF's `alpha` or `beta`, the call runs as `contract`
+            and gives `alpha * result + beta * out`.
+
+    Examples:
+        >>> einsum("ij,jk->ik", [[1, 2], [3, 4]], [[5, 6], [7, 8]])
+        array([[19, 22],
+               [43, 50]])
+        >>> einsum([[1, 2], [3, 4]], ["row", "column"], ["row"])
+        array([3, 7])
     """
     if len(arguments) > 1 and type(arguments[0]) is str and type(arguments[1]) not in _LISTS:
         given, operands = arguments[0], arguments[1:]

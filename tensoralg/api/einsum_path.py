@@ -22,11 +22,15 @@ from tensoralg.planning.trees import network_of
 
 
 def einsum_path(*arguments: Any, optimize: Any = True) -> tuple[list[Any], str]:
-    """A path that NumPy's einsum takes too, and a description. Only shapes are looked at.
+    """A path that `numpy.einsum` takes too, and a description.
 
-    >>> path, text = einsum_path("ij,jk,k->i", Spec((90, 90)), Spec((90, 90)), Spec(90))
-    >>> path
-    ['einsum_path', (1, 2), (0, 1)]
+    Only shapes are read, so a `Spec` can stand for an operand. The path is for float64 on the CPU,
+    and ignores a cap in `optimize`. To see what a call will really do, print its `plan`.
+
+    Examples:
+        >>> path, text = einsum_path("ij,jk,k->i", Spec((90, 90)), Spec((90, 90)), Spec(90))
+        >>> path
+        ['einsum_path', (1, 2), (0, 1)]
     """
     given, operands = split_call(arguments)
     request = EinsumArguments(given, optimize=optimize).request(settings.DEFAULTS)

@@ -40,7 +40,7 @@ _ROWS_SHOWN = 100  # unless the plan is printed
 
 @dataclass(frozen=True, init=False)
 class Spec:
-    """Stands for an operand that does not exist yet."""
+    """The shape and dtype of an operand that does not exist yet."""
 
     shape: tuple[int, ...]
     dtype: np.dtype
@@ -59,7 +59,12 @@ class Spec:
 
 
 class Plan:
-    """A planned einsum. Call it with the operands that are not constants, in any strides."""
+    """A planned einsum, from `plan` or `load_plan`.
+
+    Printing it shows each step's route, flops, bytes and predicted time, the slices and the peak
+    memory. These are for the GPU if an operand is there or `device` sends the call there, and
+    otherwise for the CPU. A pickled plan includes its constants and leaves out its `client`.
+    """
 
     def __init__(
         self, record: PlanRecord, constants: Sequence[Array], folded: Sequence[Array] = ()
@@ -94,7 +99,11 @@ class Plan:
         self._rest = Fixed(self._called[0], keeps_calls=True)
 
     def __call__(self, *operands: Any, out: Any = None, alpha: Any = None, beta: Any = None) -> Any:
-        """`alpha` and `beta` are as in `contract`, and go before the planned ones."""
+        """Run on the operands that are not constants.
+
+        They are NumPy, CuPy or PyTorch arrays of the planned shapes and dtypes, in any strides.
+        `alpha` and `beta` are as in `contract`, and replace the planned ones.
+        """
         if self._record.keywords or alpha is not None or beta is not None:
             return self._contraction(self._with_constants(operands), out, alpha, beta)
         if self._constants:
@@ -155,12 +164,16 @@ class Plan:
         return self._schedule.peak_bytes
 
     def tune(self) -> "Plan":
-        """From now on, time the candidate routes for each new layout and keep the fastest."""
+        """Set the option `tune` for later calls. Printing still shows the predicted routes."""
         self._bind(self._record.with_options(tune=True))
         return self
 
     def save(self, file: str | os.PathLike[str]) -> None:
-        """Write the plan as JSON, without its constants' values. `load_plan` reads it."""
+        """Write the plan as JSON, replacing the file atomically.
+
+        The file holds subscripts, shapes, dtypes, the path, options and `contract`'s keywords. It
+        holds no array values, routes or `client`, so `load_plan` reads it on any machine.
+        """
         target = Path(file).resolve()
         if not target.parent.is_dir():
             raise FileNotFoundError(f"cannot save the plan: there is no folder {target.parent}")
@@ -208,13 +221,24 @@ def plan(
     optimize: Any = None,
     **options: Any,
 ) -> Plan:
-    """Plan an einsum for arrays or `Spec`s. Operands listed in `constants` are copied into it.
+    """Check an einsum and search for its path once, for these exact shapes.
 
-    It also takes `contract`'s `semiring`, `alpha`, `beta`, `unary`, `out_unary` and `post`.
+    The options are those in force now. Planning for a GPU does not need one.
 
-    >>> product = plan("ij,jk->ik", np.eye(2), Spec((2, 3)), constants=[0])
-    >>> product(np.ones((2, 3))).shape, product.flops
-    ((2, 3), 24)
+    Args:
+        *arguments: As for `einsum`, like the keywords. A `Spec` can stand for an operand.
+        constants: Positions of operands that the plan copies, and that calls leave out. They stay
+            on their device and get no gradients. Where it makes calls faster, constants are
+            contracted now and kept in the compute type. One such product may take `memory_limit`,
+            or with no limit the larger of 1 GiB and the constants' size. A call whose `out` has
+            another dtype than the result starts from the original constants.
+        **options: Any of `options`, and `contract`'s `semiring`, `alpha`, `beta`, `unary`,
+            `out_unary` and `post`. A plan with one of those six contracts no constants beforehand.
+
+    Examples:
+        >>> product = plan("ij,jk->ik", np.eye(2), Spec((2, 3)), constants=[0])
+        >>> product(np.ones((2, 3))).shape, product.flops
+        ((2, 3), 24)
     """
     given, operands = split_call(arguments)
     if keywords := planned.taken_from(options):
@@ -241,16 +265,24 @@ def plan(
 
 
 def load_plan(file: str | os.PathLike[str], constants: Iterable[Any] = (), **options: Any) -> Plan:
-    """Read what `Plan.save` wrote. `constants` are the arrays, in the order of their positions.
+    """Read what `Plan.save` wrote, with no new search for a path.
 
-    Options that are given replace the saved ones. The path is not searched again.
+    Args:
+        constants: The constant arrays, in the order of their positions.
+        **options: Replace the saved ones.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     plan("i,i", np.ones(3), Spec(3), constants=[0]).save(Path(folder, "dot.json"))
-    ...     dot = load_plan(Path(folder, "dot.json"), constants=[np.arange(3.0)])
-    >>> float(dot(np.ones(3)))
-    3.0
+    Raises:
+        ValueError: The file is not a whole plan, exceeds 64 MiB, has a format version above 2, or
+            has an edited value. Spacing, key order and line endings may change. Constants of
+            another number, shape or dtype raise this or `TypeError`.
+
+    Examples:
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     plan("i,i", np.ones(3), Spec(3), constants=[0]).save(Path(folder, "dot.json"))
+        ...     dot = load_plan(Path(folder, "dot.json"), constants=[np.arange(3.0)])
+        >>> float(dot(np.ones(3)))
+        3.0
     """
     with Path(file).open("rb") as stream:
         text = stream.read(plan_files.MOST_BYTES + 1)

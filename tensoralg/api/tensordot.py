@@ -49,10 +49,13 @@ class TensordotArguments(NamedTuple):
 
 
 def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
-    """Sum products over the given axes, as ``numpy.tensordot`` does.
+    """Sum products over the given axes, as `numpy.tensordot` does. The result is C-contiguous.
 
-    >>> tensordot([[1, 2], [3, 4]], [5, 6], axes=([0], [0]))
-    array([23, 34])
+    With no options, `timedelta64` and objects that cannot be added to 0 are handed to NumPy.
+
+    Examples:
+        >>> tensordot([[1, 2], [3, 4]], [5, 6], axes=([0], [0]))
+        array([23, 34])
     """
     try:
         ranks = a.ndim, b.ndim
@@ -81,10 +84,11 @@ def tensordot(a: Any, b: Any, axes: Any = 2, **options: Any) -> Any:
 
 
 def transpose(a: Any, axes: Iterable[int] | None = None) -> Any:
-    """A view with permuted axes, as from ``numpy.transpose``. `permute` makes a copy.
+    """A view with permuted axes, as from `numpy.transpose`. `permute` makes a copy.
 
-    >>> transpose([[1, 2, 3]]).shape
-    (3, 1)
+    Examples:
+        >>> transpose([[1, 2, 3]]).shape
+        (3, 1)
     """
     if type(a) is np.ndarray:
         return a.transpose(axes)  # type: ignore[arg-type]

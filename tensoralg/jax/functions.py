@@ -32,11 +32,23 @@ def einsum(
     _dot_general: Any = lax.dot_general,
     out_sharding: Any = None,
 ) -> jax.Array:
-    """Einstein summation, as ``jax.numpy.einsum`` does it.
+    """Evaluate an Einstein sum, with the signature, promotion and errors of `jax.numpy.einsum`.
 
-    >>> square = jax.grad(lambda x: einsum("i,i", x, x))
-    >>> jax.jit(square)(jnp.arange(3.0)).tolist()
-    [0.0, 2.0, 4.0]
+    Of `tensoralg.options`, only `engine` and `threads` apply. They are read when a function is
+    traced, and changing them does not trace it again. Any engine but "auto" replaces the choice
+    between our kernels and XLA's by predicted time.
+
+    Args:
+        optimize: "auto", "optimal" and True use our search. Other values give JAX's path.
+        precision: On a GPU, float32 and complex64 may be rounded to TF32 unless it is "highest",
+            as in JAX. `jax.default_matmul_precision` sets the default.
+        preferred_element_type: The dtype of the sums and the result. Our kernels sum half types
+            in float32.
+
+    Examples:
+        >>> square = jax.grad(lambda x: einsum("i,i", x, x))
+        >>> jax.jit(square)(jnp.arange(3.0)).tolist()
+        [0.0, 2.0, 4.0]
     """
     arguments, call = (subscripts, *operands), None
     if out is None and out_sharding is None and _dot_general is lax.dot_general:
@@ -69,10 +81,11 @@ def tensordot(
     preferred_element_type: Any = None,
     out_sharding: Any = None,
 ) -> jax.Array:
-    """Sum products over the given axes, as ``jax.numpy.tensordot`` does.
+    """Sum products over the given axes, as `jax.numpy.tensordot` does. See `einsum` for options.
 
-    >>> tensordot(jnp.array([[1, 2], [3, 4]]), jnp.array([5, 6]), axes=([0], [0])).tolist()
-    [23, 34]
+    Examples:
+        >>> tensordot(jnp.array([[1, 2], [3, 4]]), jnp.array([5, 6]), axes=([0], [0])).tolist()
+        [23, 34]
     """
     call = None
     if out_sharding is None:

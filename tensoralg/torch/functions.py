@@ -20,15 +20,16 @@ _is_compiling = torch.compiler.is_dynamo_compiling
 
 
 def einsum(*arguments: Any, **options: Any) -> Array:
-    """Evaluate an Einstein sum, as ``torch.einsum`` does.
+    """Evaluate an Einstein sum, with the forms, dtypes, errors and settings of `torch.einsum`.
 
     A call that PyTorch would run as fast, or that tensoralg cannot run, is left to PyTorch.
-    `optimize` and any option of `tensoralg.options` may be given as keywords.
+    `optimize` and any of `tensoralg.options` may be given as keywords.
 
-    >>> x = torch.ones(2, 3, requires_grad=True)
-    >>> einsum("...i,ij,j->", x, torch.ones(3, 4), torch.ones(4)).backward()
-    >>> x.grad[0]
-    tensor([4., 4., 4.])
+    Examples:
+        >>> x = torch.ones(2, 3, requires_grad=True)
+        >>> einsum("...i,ij,j->", x, torch.ones(3, 4), torch.ones(4)).backward()
+        >>> x.grad[0]
+        tensor([4., 4., 4.])
     """
     if len(arguments) > 1 and type(arguments[0]) is str:
         equation, operands = arguments[0], arguments[1:]
@@ -52,10 +53,11 @@ def einsum(*arguments: Any, **options: Any) -> Array:
 
 
 def tensordot(a: Array, b: Array, dims: Any = 2, out: Array | None = None, **options: Any) -> Array:
-    """Sum products over the given axes, as ``torch.tensordot`` does. Options are as for `einsum`.
+    """Sum products over the given axes, as `torch.tensordot` does. Options are as for `einsum`.
 
-    >>> tensordot(torch.ones(2, 3), torch.ones(2), dims=([0], [0]))
-    tensor([2., 2., 2.])
+    Examples:
+        >>> tensordot(torch.ones(2, 3), torch.ones(2), dims=([0], [0]))
+        tensor([2., 2., 2.])
     """
     if has_torch_function((a, b)):
         given = {"dims": dims, "out": out}

@@ -37,11 +37,15 @@ class _State:
 
 @contextlib.contextmanager
 def patch_torch() -> Iterator[None]:
-    """Run ``torch.einsum`` and ``torch.tensordot`` on tensoralg, in all threads, inside the block.
+    """Run `torch.einsum` and `torch.tensordot` on tensoralg, in all threads, inside the block.
 
-    >>> with patch_torch():
-    ...     torch.einsum("ij,jk,k->i", torch.ones(2, 3), torch.ones(3, 4), torch.ones(4))
-    tensor([12., 12.])
+    It reaches functions that were imported by name before it, and costs other operators nothing.
+    `torch.backends.opt_einsum.enabled` reads False inside the block.
+
+    Examples:
+        >>> with patch_torch():
+        ...     torch.einsum("ij,jk,k->i", torch.ones(2, 3), torch.ones(3, 4), torch.ones(4))
+        tensor([12., 12.])
     """
     with _lock:
         if not _State.blocks:

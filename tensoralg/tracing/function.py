@@ -44,16 +44,30 @@ _scoped, _recent = settings.scoped.get, CALLS.recent.get
 def jit(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Plan a function of NumPy code as one, and run it on NumPy or CuPy arrays.
 
-    Equal products run once, common factors are taken out, and elementwise work is fused. Arrays
-    and floats may differ from call to call; any other argument selects a trace. Any option of
-    `options` may be given.
+    The result is the plain function's, dtypes included, up to rounding. Threads may share the
+    jitted function, and it pickles wherever the plain one does. Its `plan(*arguments)` gives a
+    report to print, with `flops` and `peak_bytes` as for a `Plan`.
 
-    >>> @jit
-    ... def commutator(a, b):
-    ...     return a @ b - np.einsum("ij,jk->ik", b, a)
-    >>> commutator(np.array([[0, 1], [0, 0]]), np.array([[0, 0], [1, 0]]))
-    array([[ 1,  0],
-           [ 0, -1]])
+    Its arguments are of three kinds:
+
+    - Arrays or `Tensor`s, also in tuples, lists and dicts, are traced once for each family of
+      shapes. If the function reads an extent, as with `len` or `.shape`, each value of that extent
+      is traced and planned anew.
+    - Floats and complex numbers come with each call. Arithmetic and NumPy's ufuncs work on them;
+      comparisons and `math` do not. On a GPU, a call with new values is launched step by step.
+    - Anything else must be hashable or a slice, and each value gets its own trace.
+
+    Args:
+        **options: Any of `options`. Under `memory_limit`, a contraction that does not fit is
+            sliced. If the function's own arrays do not fit, the call raises `MemoryError`.
+
+    Examples:
+        >>> @jit
+        ... def commutator(a, b):
+        ...     return a @ b - np.einsum("ij,jk->ik", b, a)
+        >>> commutator(np.array([[0, 1], [0, 0]]), np.array([[0, 0], [1, 0]]))
+        array([[ 1,  0],
+               [ 0, -1]])
     """
     settings.DEFAULTS.updated(options)  # raises for a bad one
     if function is None:

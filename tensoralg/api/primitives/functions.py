@@ -29,15 +29,28 @@ def contract(
     optimize: Any = None,
     **options: Any,
 ) -> Any:
-    """``post(alpha * SUM(PRODUCT(unary_i(x_i))) + beta * out_unary(out))``.
+    """An einsum that also scales, accumulates and applies operators.
 
-    Labels and operands are given as to `einsum`. `semiring` replaces the sum and the product:
-    "max-plus", "min-plus", "max-product", "or-and" or "log-sum-exp".
+    It computes `post(alpha * SUM(PRODUCT(unary_i(x_i))) + beta * out_unary(out))`.
 
-    >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], alpha=2, post="relu")
-    array([ 0, 14])
-    >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], semiring="min-plus")
-    array([-1,  4])
+    Args:
+        *arguments: Labels and operands, as for `einsum`. So are `order` and `optimize`.
+        semiring: Replaces the sum and the product: "max-plus", "min-plus", "max-product",
+            "log-sum-exp" or "or-and".
+        out: Any writable view. It may overlap an operand.
+        alpha: A Python or NumPy number. A new value needs no new plan.
+        beta: Likewise, and it needs `out`. At 0, `out` is not read.
+        unary: An operator's name for all operands, or a sequence with a name or None for each.
+        out_unary: An operator for the old values of `out`.
+        post: An operator for the result.
+        dtype: Of the result and the arithmetic.
+        **options: Any of `options`.
+
+    Examples:
+        >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], alpha=2, post="relu")
+        array([ 0, 14])
+        >>> contract("ij,j->i", [[1, -2], [3, 4]], [1, 1], semiring="min-plus")
+        array([-1,  4])
     """
     given, operands = split(arguments)
     strategy = None if optimize is None or optimize is False else read_strategy(optimize)
@@ -59,10 +72,13 @@ def reduce(
     order: str = "K",
     **options: Any,
 ) -> Any:
-    """Reduce one operand with "add", "mul", "max" or "min" over the labels that the output lacks.
+    """Reduce one operand over the labels that the output lacks.
 
-    >>> reduce("ij->i", [[1, -5], [3, 4]], op="max", unary="abs")
-    array([5, 4])
+    `op` is "add", "mul", "max" or "min". The other keywords are as for `contract`.
+
+    Examples:
+        >>> reduce("ij->i", [[1, -5], [3, 4]], op="max", unary="abs")
+        array([5, 4])
     """
     given, operands = split(arguments)
     form = ("reduce", op, given, out_unary, post, dtype, order, None, False)
@@ -83,12 +99,16 @@ def permute(
     order: str = "C",
     **options: Any,
 ) -> Any:
-    """Copy one operand with its axes in another order. `inverse` swaps the two sides' labels.
+    """Copy one operand with its axes in another order.
 
-    >>> permute("ij->ji", [[1, 2, 3]], alpha=0.5)
-    array([[0.5],
-           [1. ],
-           [1.5]])
+    `inverse` swaps the two sides' labels. The other keywords are as for `contract`. For samples
+    that lie a padded leading dimension apart, pass a view as `out`.
+
+    Examples:
+        >>> permute("ij->ji", [[1, 2, 3]], alpha=0.5)
+        array([[0.5],
+               [1. ],
+               [1.5]])
     """
     given, operands = split(arguments)
     form = ("permute", "add", given, out_unary, post, dtype, order, None, inverse)
@@ -109,13 +129,16 @@ def elementwise(
     order: str = "K",
     **options: Any,
 ) -> Any:
-    """Combine ``scale_i * unary_i(x_i)`` with "add", "mul", "max" or "min", in one pass.
+    """Combine `scales[i] * unary_i(x_i)` with `op`, in one pass and with no reduction.
 
-    Operands broadcast and transpose by label. A number is an operand with no labels.
+    `op` is "add", "mul", "max" or "min". Operands broadcast and transpose by label. A number is an
+    operand with no labels, and reaches a GPU as a kernel argument. If `out` is an operand, the
+    work is in place. The other keywords are as for `contract`.
 
-    >>> elementwise("ij,j,->ij", [[1, 2], [3, 4]], [10, 20], 100, scales=(1, -1, 1))
-    array([[91, 82],
-           [93, 84]])
+    Examples:
+        >>> elementwise("ij,j,->ij", [[1, 2], [3, 4]], [10, 20], 100, scales=(1, -1, 1))
+        array([[91, 82],
+               [93, 84]])
     """
     given, operands = split(arguments)
     factors = ((), ()) if scales is None else read_scales(scales, len(operands))

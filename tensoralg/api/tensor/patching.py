@@ -28,14 +28,24 @@ _replaced: list[dict[str, Any]] = []
 
 @contextlib.contextmanager
 def patch_numpy() -> Iterator[None]:
-    """Run ``numpy.einsum`` and ``numpy.tensordot`` on tensoralg, in all threads, inside the block.
+    """Run `numpy.einsum` and `numpy.tensordot` on tensoralg, in all threads, inside the block.
 
-    Results have the types and dtypes that NumPy gives. A module that has already run
-    ``from numpy import einsum`` keeps NumPy's.
+    Results have NumPy's types and dtypes, so JAX arrays and PyTorch tensors are read as NumPy
+    arrays. CuPy arrays stay on their GPU. Blocks nest. `from numpy import einsum` keeps the
+    function that was there when it ran, so import such a module inside the block.
 
-    >>> with patch_numpy():
-    ...     np.einsum("ij->j", np.ones((5000, 2), "float16")).tolist()  # NumPy's own stop at 2048
-    [5000.0, 5000.0]
+    NumPy still runs calls with:
+
+    - another type that has its own `__array_function__`, such as a Dask array;
+    - both host and CuPy arrays;
+    - objects, bfloat16 or another dtype that is not one of NumPy's numbers;
+    - `optimize` and either `ndarray` subclasses or more than two dtypes, since NumPy's result
+      then depends on its path.
+
+    Examples:
+        >>> with patch_numpy():  # NumPy's own sums would stop at 2048
+        ...     np.einsum("ij->j", np.ones((5000, 2), "float16")).tolist()
+        [5000.0, 5000.0]
     """
     ours = {"einsum": patched_einsum, "tensordot": patched_tensordot}
     with _lock:

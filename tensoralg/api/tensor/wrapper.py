@@ -16,15 +16,33 @@ _NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
 
 
 class Tensor(Wrapper):
-    """Wraps a NumPy or CuPy array without a copy. Results that are arrays are wrapped too.
+    """Wraps a NumPy or CuPy array without a copy, so that NumPy's functions run on tensoralg.
 
-    ``np.einsum``, ``@``, ``np.sum`` and their relatives run on tensoralg, and everything else on
-    the wrapped array, which is `array`.
+    One `Tensor` among the arguments is enough. Array results come back wrapped, and `.array`
+    unwraps. These functions and their methods run on tensoralg, with NumPy's dtype rules:
 
-    >>> x = Tensor(np.arange(4).reshape(2, 2))
-    >>> np.einsum("ij,jk->ik", x, x + 1).array
-    array([[ 3,  4],
-           [11, 16]])
+    - `einsum`, `einsum_path`, `tensordot`, `transpose`, `matmul` and `@`, `dot`, `inner`, `outer`,
+      `vdot`, `kron` and `linalg.multi_dot`;
+    - `sum`, `prod`, `max`, `min`, `trace`, and the `reduce` of `add`, `multiply`, `maximum` and
+      `minimum`;
+    - `linalg.eig` and `eigvals`, which are real wherever NumPy's are; `linalg.svd`, `qr` and
+      `eigh`, unless asked for full factors, only one factor or the upper triangle.
+
+    Everything else goes to the wrapped array. So does a product or reduction with:
+
+    - `where`, `initial`, or a keyword of `matmul` other than `out`;
+    - an `out` of another dtype or shape than the result, or `out` with `keepdims`;
+    - an operand that is a list, a Python number or a subclass such as a masked array;
+    - objects or dates, or complex numbers under `max` or `min`.
+
+    A `Tensor` is not an `ndarray`: `isinstance` fails, and NumPy's `shuffle` warns, though its
+    order is right. `np.asarray` unwraps it, so code that starts with that runs on NumPy.
+
+    Examples:
+        >>> x = Tensor(np.arange(4).reshape(2, 2))
+        >>> np.einsum("ij,jk->ik", x, x + 1).array
+        array([[ 3,  4],
+               [11, 16]])
     """
 
     __slots__ = ("__weakref__", "_last_read", "array")
