@@ -18,6 +18,7 @@ jobs:
         include:
           - { check: full, python: "3.11" }
           - { check: full, python: "3.13" }
+          - { check: docs, python: "3.13" }
           - { check: newest, python: "3.x" }
           - { check: lowest, python: "3.x" }
     steps:
