@@ -226,7 +226,8 @@ def plan(
     The options are those in force now. Planning for a GPU does not need one.
 
     Args:
-        *arguments: As for `einsum`, like the keywords. A `Spec` can stand for an operand.
+        *arguments: As for `einsum`, and so are `dtype`, `order`, `casting` and `optimize`. A
+            `Spec` can stand for an operand.
         constants: Positions of operands that the plan copies, and that calls leave out. They stay
             on their device and get no gradients. Where it makes calls faster, constants are
             contracted now and kept in the compute type. One such product may take `memory_limit`,
