@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 import numpy as np
 
 from tensoralg.arrays.protocols import Array, Library, Runner
-from tensoralg.engines.binders import Deferred
+from tensoralg.engines.binders import Binder, Deferred
 from tensoralg.planning import dtypes
 from tensoralg.planning.programs import Program
 from tensoralg.planning.requests import Layout
@@ -27,8 +27,17 @@ class Variants(Protocol):
 
 
 class FamilyVariants(Variants, Protocol):
-    def specialised(self) -> "tuple[Program | FunctionProgram, Callable[[], Any]]":
-        """The program on kernels for this member alone, with the same bits, and its loader."""
+    @property
+    def numbers(self) -> Sequence[int]:
+        """The member's, as a binder takes them."""
+
+    def name(self, *more: Any) -> tuple[Any, str | None]:
+        """The family's on disk, with `more` added, and the device's identity."""
+
+    def specialised(
+        self, for_any_batch: bool
+    ) -> "tuple[Program | FunctionProgram, Callable[[], Binder]]":
+        """The program as `Route.specialised` gives it, and a function that loads it."""
 
     @property
     def expression(self) -> Hashable:

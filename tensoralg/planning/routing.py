@@ -37,8 +37,11 @@ class Route(ABC):
         """This route for a whole family. `step` is the route's own, with the family's sizes."""
         return Task.direct(step, replace(self, step=step))  # type: ignore[type-var]
 
-    def specialised(self, step: Step, numbers: Sequence[int]) -> "Task":
-        """As `resized`, with the same bits, for the one member whose variables are `numbers`."""
+    def specialised(self, step: Step, numbers: Sequence[int], for_any_batch: bool) -> "Task":
+        """As `resized`, with the same bits, for the one member whose variables are `numbers`.
+
+        With `for_any_batch`, also for those that differ from it only in the length of a batch.
+        """
         return self.resized(step)
 
 

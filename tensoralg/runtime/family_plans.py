@@ -1,7 +1,6 @@
 """Plans a family for its typical member, and carries that plan over to all members."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from tensoralg.arrays.protocols import Library
 from tensoralg.caching import counts
@@ -66,16 +65,18 @@ class FamilyPlan:
             None if problem.expression.output else program.output.dtype,
         )
 
-    def specialised(self, numbers: Sequence[int]) -> tuple[Program, Callable[[], Any]]:
+    def specialised(
+        self, numbers: Sequence[int], for_any_batch: bool
+    ) -> tuple[Program, Callable[[], Binder]]:
         """For the member with these numbers. See `FamilyVariants`."""
-        values = self._sizes.values_in(numbers, self._numbers)
+        member = self._sizes.values_in(numbers, self._numbers), for_any_batch
         program = resized(
-            self._typical, self._problem, lambda route, step: route.specialised(step, values)
+            self._typical, self._problem, lambda route, step: route.specialised(step, *member)
         )
 
-        def load() -> Any:
+        def load() -> Binder:
             with self._device.active():
-                return Binder.of(self._sizes, self._numbers, self._loaded(program)).bind(numbers)
+                return Binder.of(self._sizes, self._numbers, self._loaded(program))
 
         return program, load
 

@@ -3,24 +3,18 @@
 The planner is imported on first use, so a process that finds its families on disk starts sooner.
 """
 
-import contextlib
-import pickle
-import sys
-import time
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
-from tensoralg import disk_cache
 from tensoralg.arrays.protocols import Library, Runner
 from tensoralg.caching import PLANS
 from tensoralg.engines.binders import Family
 from tensoralg.engines.errors import RouteError
-from tensoralg.kernels.fingerprint import fingerprint
+from tensoralg.engines.storage import remembered
 from tensoralg.planning.families import family_of
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
-from tensoralg.planning.sizes import NoFamilyError
 from tensoralg.runtime.devices import gpu
 
 if TYPE_CHECKING:
@@ -28,11 +22,8 @@ if TYPE_CHECKING:
     from tensoralg.runtime.family_plans import FamilyPlan
     from tensoralg.runtime.scheduling import Decision
 
-_T = TypeVar("_T")
-
 MOST_OPERANDS = 64  # with more, the extents are short and the search for a path is what costs
 _LEAST_MEMORY_LIMIT = 2**28  # half of it then holds any member's workspace
-_WORTH_STORING_SECONDS = 5e-4  # reading a file takes less
 _FAMILY_BYTES = 8000  # for each operand
 
 
@@ -50,34 +41,34 @@ class Member:
     ) -> None:
         self.request, self.library, self.layouts, self.out = request, library, layouts, out
         self.device, self._alignments = device, alignments
+        self._key, self.numbers = family_of(layouts if out is None else [*layouts, out])
 
     def bound(self) -> tuple[Runner, Family, int, int, int] | None:
         """The runner, its family, and the bytes that `Family` names. None if it has no family."""
-        device, out = self.device, self.out
-        key, numbers = family_of(self.layouts if out is None else [*self.layouts, out])
+        device, out, key, numbers = self.device, self.out, self._key, self.numbers
         whole: Any = (self.request, device, self._alignments, out is None, key)
         try:
             found = PLANS.get(whole)
             if found is None:
-                found = PLANS.store(whole, [self._family(key)], _FAMILY_BYTES * len(key))
+                found = PLANS.store(whole, [self._family()], _FAMILY_BYTES * len(key))
             made = (family := found[0]) and family.binder.bind(numbers)
         except RouteError:  # planned alone, the call gets a fallback
             return None
         return made and (device.runner(made[0], self.library, self), family, *made[1:])
 
-    def _family(self, key: Any) -> Family | None:
-        request = self.request
-        if not _may_share_a_plan(request):
+    def _family(self) -> Family | None:
+        if not _may_share_a_plan(self.request):
             return None
-        name = (request, self._alignments, self.out is None, key)
-        return remembered(
-            name, self.device.identity(request.options), lambda: self._plan(key).family()
-        )
+        return remembered(*self.name(), lambda: self._plan().family())
 
-    def _plan(self, key: Any) -> "FamilyPlan":
+    def name(self, *more: Any) -> tuple[Any, str | None]:
+        name = (self.request, self._alignments, self.out is None, self._key, *more)
+        return name, self.device.identity(self.request.options)
+
+    def _plan(self) -> "FamilyPlan":
         from tensoralg.runtime.family_plans import FamilyPlan
 
-        has_out = self.out is not None
+        key, has_out = self._key, self.out is not None
         return FamilyPlan(self.request, key, has_out, self._alignments, self.device, self.library)
 
     @cached_property
@@ -102,25 +93,8 @@ class Member:
     def expression(self) -> Hashable:
         return self.request, *[layout.dtype for layout in self.layouts]
 
-    def specialised(self) -> Any:
-        key, numbers = family_of(self.layouts if self.out is None else [*self.layouts, self.out])
-        return self._plan(key).specialised(numbers)
-
-
-def remembered(name: Any, identity: str | None, plan: Callable[[], _T]) -> _T | None:
-    """What `plan` gives, from the disk if it is there. None if it finds that there is no family."""
-    key = repr((fingerprint(), sys.version, identity, name))
-    if identity is not None and (stored := disk_cache.read("families", key)) is not None:
-        with contextlib.suppress(LookupError):  # one of its kernels has gone
-            return pickle.loads(stored)
-    start = time.perf_counter()
-    try:
-        family = plan()
-    except NoFamilyError:
-        family = None
-    if identity is not None and time.perf_counter() - start > _WORTH_STORING_SECONDS:
-        disk_cache.write("families", key, pickle.dumps(family))
-    return family
+    def specialised(self, for_any_batch: bool) -> Any:
+        return self._plan().specialised(self.numbers, for_any_batch)
 
 
 def _may_share_a_plan(request: Request) -> bool:

@@ -31,6 +31,8 @@ def draw_family(rng, most_points):
         is_long = room >= 16 and rng.random() < 0.75
         ranges[label] = (top // 2 + 1, top) if is_long else (min(short, max(room, 2)),) * 2
         room = max(room // ranges[label][1], 1)
+    if rng.random() < 0.3:  # similar extents on both sides of a power of two
+        ranges = {x: (n * 3 // 4, n * 5 // 4) if n > 6 else (n, n) for x, (_, n) in ranges.items()}
     terms = ["".join(dict.fromkeys(x)) if max(ranges[m][1] for m in x) > 32 else x for x in terms]
     cuts = [
         (rng.permutation(len(term)), rng.choice([1, 1, 1, 1, -1, 2], len(term)), rng.integers(2))

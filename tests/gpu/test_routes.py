@@ -98,3 +98,47 @@ def test_a_hot_shape_gets_its_own_kernel_and_keeps_its_bits(cupy, word, subscrip
     assert "general" in names[0] and "general" not in names[-1]
     assert_close(results[0], subscripts, arrays)
     np.testing.assert_array_equal(results[0], results[-1])
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64", "float16"])
+@pytest.mark.parametrize(
+    ("word", "subscripts", "sizes"),
+    [
+        ("fused", "zik,zkl,zlj->zij", dict(i=3, k=4, l=2, j=3)),
+        ("fused", "zui,zuj,ijk->zuk", dict(u=10, i=2, j=3, k=2)),
+        ("fused", "z,zij->zji", dict(i=4, j=12)),
+        ("tiled", "zk,kj->zj", dict(k=20, j=11)),
+        ("tiled", "zi,zj->ij", dict(i=18, j=9)),
+    ],
+)
+def test_batches_of_any_length_share_one_kernel_with_constants(
+    cupy, word, subscripts, sizes, dtype
+):
+    def results(lengths):
+        cases = [operands(subscripts, {**sizes, "z": n}, dtype, seed=n) for n in lengths]
+        found = [ta.contract(subscripts, *map(cupy.asarray, arrays)).get() for arrays in cases]
+        assert_close(found[-1], subscripts, cases[-1])
+        return found
+
+    lengths = [600, 513, 1024, 769, 1001]
+    with forced(word) as launched:
+        results([700, 710, 720, 730])
+        launched.clear()
+        compiled = ta.cache_info()["kernels_compiled"]
+        shared = results(lengths)
+        assert not any("general" in route.describe() for _, route in launched)
+        assert ta.cache_info()["kernels_compiled"] == compiled
+    for length, got in zip(lengths, shared):
+        with forced(word) as launched:
+            np.testing.assert_array_equal(results([length])[0], got)
+        assert any("general" in route.describe() for _, route in launched)
+
+
+def test_shapes_that_repeat_among_others_get_their_own_kernels(cupy):
+    calls = [(x, [*map(cupy.asarray, operands(x, sizes, "float32"))]) for x, sizes in BATCHES[:2]]
+    with forced("fused") as launched:
+        for _ in range(6):
+            launched.clear()
+            for subscripts, arrays in calls:
+                ta.einsum(subscripts, *arrays)
+        assert len(launched) == 2 and all("fused kernel" in x.describe() for _, x in launched)

@@ -8,7 +8,7 @@ import cupy
 
 from tensoralg.arrays.protocols import Array, DeviceLibrary, Runner
 from tensoralg.engines.cuda.graphs import Replayer
-from tensoralg.engines.cuda.hot_shapes import Warmer
+from tensoralg.engines.cuda.hot_shapes import Warmer, warmer_of
 from tensoralg.engines.cuda.programs import LoadedProgram
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning.formats import format_bytes
@@ -30,7 +30,7 @@ class Executor:
         self._allocate = library.allocator(loaded.shape, wiring.dtype, wiring.axes)
         self._replayer = Replayer(loaded)
         self._variants: dict[Any, Runner | None] = {}
-        self._warmer = Warmer(call, wiring.gain, hardware) if wiring.gain else None
+        self._warmer = warmer_of(call, loaded, hardware) if wiring.gain else None
 
     def run(self, operands: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
         library, device = self._library, cupy.cuda.runtime.getDevice()
@@ -69,7 +69,7 @@ class Executor:
 
     def _specialised(self, warmer: Warmer, stream: int) -> Replayer:
         is_capturing = stream and cupy.cuda.runtime.streamIsCapturing(stream)
-        if not is_capturing and (loaded := warmer.loaded()) is not None:
+        if not is_capturing and (loaded := warmer.loaded(self._call)) is not None:
             self._replayer, self._warmer = Replayer(loaded) if loaded else self._replayer, None
         return self._replayer
 

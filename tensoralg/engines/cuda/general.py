@@ -1,18 +1,16 @@
 """A family's stand-in for a kernel that has its extents compiled in: other code, the same bits."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from tensoralg.kernels.gpu.arguments import MOST_ARGUMENT_BYTES, KernelCall, Schedule
 from tensoralg.kernels.gpu.fitted import GeneralKernels
 from tensoralg.kernels.gpu.fused import FusedKernel
-from tensoralg.kernels.gpu.fused_schedules import fused_schedule
 from tensoralg.kernels.gpu.general_schedules import depth_sides, general_call
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.product import ProductKernel
-from tensoralg.kernels.gpu.product_schedules import product_like
 from tensoralg.kernels.gpu.serial import MOST_DEPTH, serial_call, serial_seconds, serial_steps
-from tensoralg.planning.sizes import for_member, require_at_most
+from tensoralg.planning.sizes import require_at_most
 from tensoralg.planning.steps import Step
 
 # Bytes of shared memory, and threads. The first is best on average; tuning tries them all.
@@ -62,35 +60,17 @@ def general_steps(
     if isinstance(kernel, ProductKernel):
         call = general_call(kernel, step, depth_sides(kernel, step), hardware)
         name = f"general tiled {kernel.method} product"
-        yield step, tuple(range(len(step.inputs))), _checked(call, name, hardware)
+        yield step, tuple(range(len(step.inputs))), checked(General(call, name), hardware)
     else:
         for each, members in serial_steps(step):
-            yield (
-                each,
-                members,
-                _checked(serial_call(each, hardware), "general form of a fused phase", hardware),
-            )
+            general = General(serial_call(each, hardware), "general form of a fused phase")
+            yield each, members, checked(general, hardware)
 
 
-def _checked(call: KernelCall, name: str, hardware: Hardware) -> General:
+def checked(general: General, hardware: Hardware) -> General:
+    """Members for which the call is too large are planned alone."""
+    call = general.made
     require_at_most(call.arguments.nbytes, MOST_ARGUMENT_BYTES)
     require_at_most(call.shared_bytes, hardware.shared_bytes)
     require_at_most(call.blocks, 2**31 - 1)
-    return General(call, name)
-
-
-def specialised_like(
-    kernel: Specialised, step: Step, numbers: Sequence[int], hardware: Hardware
-) -> Specialised | None:
-    """The best kernel for one member that adds its terms as the general kernels do."""
-    member = for_member(step, numbers)
-    if isinstance(kernel, ProductKernel):
-        sides = for_member(depth_sides(kernel, step), numbers)
-        found = product_like(kernel, member, sides, hardware)
-        return None if found is None else found[0]
-    choices = [
-        (found[1] * (LARGER_TILE_MARGIN if number else 1), found[0])
-        for number, sizes in enumerate(FUSED_SIZES[:2])
-        if (found := fused_schedule(member, hardware, *sizes))
-    ]
-    return min(choices, key=lambda choice: choice[0])[1] if choices else None
+    return general

@@ -12,10 +12,15 @@ from tensoralg.engines.cuda.general import (
     Specialised,
     general_seconds,
     general_steps,
-    specialised_like,
 )
 from tensoralg.engines.cuda.rewrites import for_long_runs, one_part, spare_mode, with_short_sum
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS, DeviceRoute, Target
+from tensoralg.engines.cuda.specialising import (
+    batch_modes,
+    constants_of,
+    for_all_batches,
+    for_one_member,
+)
 from tensoralg.kernels.gpu.arguments import KernelCall, Schedule
 from tensoralg.kernels.gpu.chains import Chain, chained
 from tensoralg.kernels.gpu.fused_schedules import fused_schedule
@@ -26,6 +31,7 @@ from tensoralg.kernels.gpu.nest_costs import chain_seconds, nest_seconds
 from tensoralg.kernels.gpu.nest_schedules import Nest, shared_out
 from tensoralg.kernels.gpu.product_schedules import product_schedules
 from tensoralg.kernels.ir import KernelSpec
+from tensoralg.planning.families import LONGEST_EXACT
 from tensoralg.planning.routing import Router, Task
 from tensoralg.planning.steps import Access, Step
 from tensoralg.planning.symbolic import with_sizes
@@ -57,6 +63,7 @@ class Generated(DeviceRoute):
     hardware: Hardware
     first_scalar: int = 0  # which of the call's scalars the kernel counts from
     gain: float = 0
+    constants: tuple[int, ...] = ()
 
     def resized(self, step: Step) -> Task:
         schedule, own = self.schedule, self._for_family(step)
@@ -65,17 +72,17 @@ class Generated(DeviceRoute):
         if isinstance(schedule, Chain):
             return Task.direct(step, replace(self, schedule=schedule.resized(own, self.hardware)))
         tasks: list[Task | int] = [*range(len(step.inputs))]
-        for each, members, general in general_steps(
-            cast(Specialised, schedule), own, self.hardware
-        ):
-            is_last = each.output is own.output
-            route = replace(self, schedule=general, gain=self.gain * is_last)
+        kernel = cast(Specialised, schedule)
+        for each, members, general in general_steps(kernel, own, self.hardware):
+            is_last, constants = each.output is own.output, constants_of(kernel, own)
+            route = replace(self, schedule=general, gain=self.gain * is_last, constants=constants)
             tasks.append(Task(step if is_last else each, route, tuple([tasks[x] for x in members])))
         return cast(Task, tasks[-1])
 
-    def specialised(self, step: Step, numbers: Sequence[int]) -> Task:
+    def specialised(self, step: Step, numbers: Sequence[int], for_any_batch: bool) -> Task:
         if isinstance(self.schedule, Specialised):
-            kernel = specialised_like(self.schedule, self._for_family(step), numbers, self.hardware)
+            make = for_all_batches if for_any_batch else for_one_member
+            kernel = make(self.schedule, self._for_family(step), numbers, self.hardware)
             if kernel is not None:
                 return Task.direct(step, replace(self, schedule=kernel, gain=0))
         return self.resized(step)
@@ -203,7 +210,9 @@ def _specialised(
         if general is None:
             return None
         gain = max(general - seconds, seconds / 10)
-        seconds *= (1 + gain / seconds) ** _GENERAL_SHARE
+        long = {mode for mode, extent in step.extents.items() if extent > LONGEST_EXACT}
+        if not long.issubset(batch_modes(step)):  # else all members share one with constants
+            seconds *= (1 + gain / seconds) ** _GENERAL_SHARE
     return Generated(step, kernel, start + seconds, hardware, gain=gain)
 
 

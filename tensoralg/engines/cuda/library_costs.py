@@ -38,6 +38,8 @@ def cublas_seconds(
     is_large = min(rows * columns, depth) >= 1024
     if product.count == min(rows, columns) == 1 and is_large and not dtypes.is_half(stored):
         working = 0  # a large matrix times a vector has a kernel of its own
+    elif product.count == 1 and not dtypes.is_half(stored):
+        working = max(working, _long_sum_seconds(product))
     # An input that is reused along a loop is read again, from the cache if it is small.
     moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
     # A tile is written only after its sum is done, and little else happens meanwhile.
@@ -50,6 +52,14 @@ def cublas_seconds(
         Libraries.THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     )
     return calls * Libraries.CALL_SECONDS + slowdown * overlapped(5, working, moving)
+
+
+def _long_sum_seconds(product: MatrixProduct) -> float:
+    *lines, depth = product.sizes
+    if 1 < min(lines) <= max(lines) <= Libraries.FEW_LINES and depth <= Libraries.UNSPLIT_TERMS:
+        return depth * Libraries.UNSPLIT_TERM_SECONDS
+    slowdown = 1 if product.step.inputs[0].dtype == dtypes.FLOAT64 else 1.5
+    return slowdown * Libraries.LONG_SUM_SECONDS * min(depth, 2**18) ** 0.5
 
 
 def _alignment_share(product: MatrixProduct, hardware: Hardware) -> float:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, cast
 from tensoralg.engines.binders import Deferred
 from tensoralg.engines.cuda import compiler
 from tensoralg.engines.cuda.programs import SMALL_BYTES, UNSHARED_BYTES, LoadedProgram, Wiring
-from tensoralg.engines.cuda.routes import DeviceRoute, Target
+from tensoralg.engines.cuda.routes import DeviceRoute, Target, kernels_of
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning.programs import Lifetime, Program, place
 from tensoralg.planning.rounding import round_up
@@ -25,7 +25,8 @@ def load(program: Program, device: int, hardware: Hardware, is_lean: bool = Fals
         room = limit // 2  # which is what any member leaves
     target = Target(device, hardware, room)
     compile_ahead([program], target)
-    prepared = [cast(DeviceRoute, x.route).prepare(x.step, target) for x in program.instructions]
+    routes = [cast(DeviceRoute, instruction.route) for instruction in program.instructions]
+    prepared = [route.prepare(x.step, target) for route, x in zip(routes, program.instructions)]
     lifetimes, count = program.lifetimes(range(len(prepared))), program.operand_count
     offsets, nbytes = placed(lifetimes, is_roomy=room is None)
     slots = [
@@ -42,24 +43,22 @@ def load(program: Program, device: int, hardware: Hardware, is_lean: bool = Fals
         program.output.dtype,
         axes,
         program.seconds,
-        sum([cast(DeviceRoute, instruction.route).gain for instruction in program.instructions]),
+        sum([route.gain for route in routes]),
         is_lean,
         room is None,
     )
     sizes = tuple([lifetime.nbytes for lifetime in lifetimes])
-    return Deferred(LoadedProgram, wiring, tuple(prepared), tuple(offsets), sizes, nbytes, shape)
+    block = (tuple(offsets), sizes, nbytes)
+    return Deferred(LoadedProgram, wiring, tuple(prepared), *block, shape, constants_of(routes))
+
+
+def constants_of(routes: Sequence[DeviceRoute]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys([size for route in routes for size in route.constants]))
 
 
 def compile_ahead(programs: "Sequence[Program | FunctionProgram]", target: Target) -> None:
     """Side by side, where preparing the routes would compile one kernel after another."""
-    specs = [
-        spec
-        for program in programs
-        for instruction in program.instructions
-        if instruction.route.needs_compiler
-        for spec in cast(DeviceRoute, instruction.route).kernels(instruction.step, target)
-    ]
-    compiler.compile_together(specs, target.hardware.architecture)
+    compiler.compile_together(kernels_of(programs, target), target.hardware.architecture)
 
 
 def placed(lifetimes: Sequence[Lifetime], is_roomy: bool) -> tuple[list[int], int]:

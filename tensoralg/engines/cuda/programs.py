@@ -32,9 +32,14 @@ class Wiring(NamedTuple):
 
 
 class LoadedProgram:
-    """The block holds the intermediates, and after them the workspaces."""
+    """The block holds the intermediates, and after them the workspaces.
 
-    __slots__ = ("launches", "nbytes", "offsets", "shape", "sizes", "wiring", "workspace_bytes")
+    Members of a family that have equal `constants` can share kernels with those compiled in.
+    """
+
+    __slots__ = (
+        "constants", "launches", "nbytes", "offsets", "shape", "sizes", "wiring", "workspace_bytes",
+    )  # fmt: skip
     copies: Sequence[Copy] = ()  # of the given arrays, on which a graph can run wherever those lie
 
     def __init__(
@@ -45,9 +50,10 @@ class LoadedProgram:
         sizes: Sequence[int],
         nbytes: int,
         shape: tuple[int, ...],
+        constants: tuple[int, ...],
     ) -> None:
         self.wiring, self.offsets, self.sizes, self.shape = wiring, offsets, sizes, shape
-        self.launches = []
+        self.constants, self.launches = constants, []
         start = end = nbytes
         for (launch, room), slots in zip(prepared, wiring.slots):
             self.launches.append((launch, slots, start, room))

@@ -37,6 +37,7 @@ class Target(NamedTuple):
 
 class DeviceRoute(Route):
     gain: float = 0  # the seconds that a kernel with the extents compiled in would save
+    constants: tuple[int, ...] = ()  # the sizes that it needs, if the length of a batch stays open
 
     @abstractmethod
     def prepare(self, step: Step, target: Target) -> Deferred:
@@ -45,6 +46,15 @@ class DeviceRoute(Route):
     def kernels(self, step: Step, target: Target) -> Sequence["KernelSpec"]:
         """Those that `prepare` will compile."""
         return ()
+
+
+def kernels_of(programs: Sequence[Any], target: Target) -> list["KernelSpec"]:
+    return [
+        spec
+        for program in programs
+        for instruction in program.instructions
+        for spec in instruction.route.kernels(instruction.step, target)
+    ]
 
 
 def data_type(dtype: np.dtype) -> int | None:

@@ -6,7 +6,7 @@ from typing import Any, cast
 import numpy as np
 
 from tensoralg.engines.binders import Deferred
-from tensoralg.engines.cuda.loading import compile_ahead, placed
+from tensoralg.engines.cuda.loading import compile_ahead, constants_of, placed
 from tensoralg.engines.cuda.programs import Copy, LoadedProgram, Span, Wiring
 from tensoralg.engines.cuda.routes import LAUNCH_SECONDS, DeviceRoute, Prepared, Target
 from tensoralg.kernels.gpu.hardware import Hardware
@@ -43,8 +43,8 @@ def load(program: FunctionProgram, device: int, hardware: Hardware) -> Deferred:
         is_lean=True,
         is_roomy=limit is None,
     )
-    sizes = (tuple(offsets), tuple(program.sizes), nbytes)
-    return Deferred(LoadedFunction, tuple(slots), copies, wiring, tuple(prepared), *sizes, ())
+    sizes = (tuple(offsets), tuple(program.sizes), nbytes, (), constants_of(routes))
+    return Deferred(LoadedFunction, tuple(slots), copies, wiring, tuple(prepared), *sizes)
 
 
 def _copies(

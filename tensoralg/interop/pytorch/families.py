@@ -7,6 +7,7 @@ from tensoralg.arrays.protocols import Array
 from tensoralg.caching import PLANS
 from tensoralg.engines.cpu.device import CPU
 from tensoralg.engines.device import Device
+from tensoralg.engines.storage import remembered
 from tensoralg.interop.pytorch.runners import gpu_library
 from tensoralg.planning.expressions import bind_shapes
 from tensoralg.planning.families import family_of
@@ -18,7 +19,6 @@ from tensoralg.planning.symbolic import symbolic_layouts
 from tensoralg.planning.training import Training, kept_pairs
 from tensoralg.planning.trees import MOST_FUSED_INPUTS
 from tensoralg.runtime.devices import device_of
-from tensoralg.runtime.members import remembered
 
 _T = TypeVar("_T")
 

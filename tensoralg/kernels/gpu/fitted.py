@@ -69,8 +69,8 @@ class GeneralKernels:
     """A family's products and fused phases. Mean ratios of the times."""
 
     # How many times longer the general product takes than one with constants.
-    PRODUCT_SLOWDOWNS: Final = {"warpgroup": 1.25, "tensor": 1.7, "split": 1.8, "scalar": 1.7}
-    SHORT_SUM, SHORT_SPLIT_SLOWDOWN = 64, 2.9  # where writing the result takes most of the time
+    PRODUCT_SLOWDOWNS: Final = {"warpgroup": 1.3, "tensor": 1.35, "split": 1.7, "scalar": 1.5}
+    SHORT_SUM, SHORT_SPLIT_SLOWDOWN = 64, 2.0  # where writing the result takes most of the time
     MOVING_SLOWDOWN = 1.25  # against a copy of as many bytes
     LOAD_CYCLES = 0.055  # of a multiprocessor, for each element that is read
 
@@ -91,4 +91,9 @@ class Libraries:
     # Rows, columns and relative speed.
     TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
     PLANNING_SECONDS = 50e-6  # each new shape takes cuTENSOR 80 to 240 us
-    LOADING_MARGIN = 1.03  # starting cuTENSOR takes half a second, which a tie does not repay
+    LOADING_MARGIN = 1.25  # starting cuTENSOR takes half a second, which a job must win back
+    # cuBLAS splits one long sum into few parts. In float64 it takes at least this times the root of
+    # the length, and half as much again in other types.
+    LONG_SUM_SECONDS = 0.19e-6
+    # With so few rows and columns it may not split a sum of up to so many terms, which then take:
+    FEW_LINES, UNSPLIT_TERMS, UNSPLIT_TERM_SECONDS = 16, 2**14, 0.015e-6

@@ -106,9 +106,13 @@ class FusedKernel:
             ]
         )
 
+    def grid(self) -> tuple[int, list[int]]:
+        """The blocks, and the table that places them."""
+        return self.blocks, grid_table(self.step, self.tile)
+
     def call(self) -> KernelCall:
-        arguments, table = grid_arguments(self.step), grid_table(self.step, self.tile)
-        return KernelCall(self, arguments, self.blocks, self.threads, self._places[1], table, "I")
+        arguments, (blocks, table) = grid_arguments(self.step), self.grid()
+        return KernelCall(self, arguments, blocks, self.threads, self._places[1], table, "I")
 
     def describe(self) -> str:
         results = prod(self.sides[mode] for mode in self.step.output.modes)

@@ -100,6 +100,7 @@ class _Writer(ProductWriter):
             kernel.assign(row, banded[1])
         self._lists = kernel.shared(0, INT64, "offsets")
         self._list_sides(row, column, batch)
+        self._tiles = row, column
 
         share, levels = table.header(Field.PART_LEVELS), table.header(Field.LEVELS)
         self._first_level = kernel.variable(BLOCK * 0, "first")
@@ -200,7 +201,17 @@ class _Writer(ProductWriter):
     def levels_in(self, index: Value) -> Value:
         deep = self.spec.sides[DEPTH]
         left = self.kernel.let(self._levels - index * deep, "left")
-        return select(left < deep, left, deep)
+        return select(self._is_needed, select(left < deep, left, deep), 0)
+
+    def prepare_warp(self) -> None:
+        """A warp whose rows or columns all lie beyond an edge leaves its time to others."""
+        needed = TRUE
+        for side, (tile, first) in enumerate(zip(self._tiles, (self.first_row, self.first_column))):
+            group = self.table.group(side)
+            size = group[Group.BOX_SIZE]
+            boxes = constant(self.spec.sides[side], size.type) // size
+            needed &= tile * boxes + first // size < group[Group.BOXES]
+        self._is_needed = self.kernel.let(needed, "is_needed")
 
     def panel_offset(self, number: int, side: Side) -> Callable[[Value, Value], Value]:
         kept, summed = (layout for layout, _ in self.spec.layouts[number])

@@ -32,14 +32,15 @@ class _Tile:
         return prod(self.rows) * FRAGMENT_ROWS, prod(self.columns) * FRAGMENT_COLUMNS
 
 
-# From ``benchmarks/gpu_routes.py`` on an H100. Complex numbers take twice the registers.
+# From 125 products on an H100. Blocks of four warps with two stages fit a multiprocessor several at
+# a time, so that one's start and end overlap the others' arithmetic.
 _TILES = (
-    _Tile((2, 1), (2, 2), 0.35),
-    _Tile((4, 2), (1, 2), 0.4),
-    _Tile((4, 1), (1, 4), 0.55),
-    _Tile((4, 2), (2, 4), 0.85),
-    _Tile((4, 2), (2, 8), 1.0),
+    _Tile((2, 1), (2, 2), 0.55),
+    _Tile((4, 2), (1, 2), 0.6),
+    _Tile((4, 1), (1, 4), 0.78),
+    _Tile((2, 2), (2, 4), 1.0),
 )
+_HALF_TILE = _Tile((4, 2), (2, 8), 1.2)  # copies of half types wait, so fewer of them pay
 _WARPGROUP_TILES = (_Tile((8, 1), (1, 8), 0.7), _Tile((8, 1), (1, 16), 1.0))
 
 
@@ -62,10 +63,13 @@ def general_call(
     """`step` is `spec`'s own for a whole family, and `sides` are its `depth_sides`."""
     output, left, right = step.output, spec.rows.inputs, spec.columns.inputs
     lines = [typical(step.size(side.modes)) for side in (spec.rows, spec.columns)]
-    tile = min(
-        _tiles_for(spec),
-        key=lambda tile: prod(map(round_up, lines, tile.sides)) / tile.speed,
-    )
+    batches = spec.parts * typical(output.size) // prod(lines)
+
+    def cost(tile: _Tile) -> float:
+        blocks = batches * prod(map(ceil_div, lines, tile.sides))
+        return (ceil_div(blocks, hardware.multiprocessors) + 1) * prod(tile.sides) / tile.speed
+
+    tile = min(_tiles_for(spec), key=cost)
     (rows, row_run), (columns, column_run) = (
         _side_boxes(step, side, room) for side, room in zip((spec.rows, spec.columns), tile.sides)
     )
@@ -106,10 +110,12 @@ def siblings(kernel: GeneralProduct, hardware: Hardware) -> list[GeneralProduct]
 
 
 def _tiles_for(spec: ProductLayout) -> list[_Tile]:
-    count, streamed = parts(spec.step.formula.dtype), len(spec.rows.inputs + spec.columns.inputs)
     if spec.method == "warpgroup":
+        count = parts(spec.step.formula.dtype)
         return [replace(x, columns=(1, x.columns[1] // count)) for x in _WARPGROUP_TILES]
-    return [x for x in _TILES if x.columns[1] * max(count, streamed - 1) <= 8 or x is _TILES[0]]
+    streamed = len(spec.rows.inputs + spec.columns.inputs)
+    tiles = [x for x in _TILES if x.columns[1] * (streamed - 1) <= 8]
+    return [*tiles, _HALF_TILE] if spec.method == "tensor" and all(spec.exact) else tiles
 
 
 def _round_levels(step: Step) -> int:
@@ -175,4 +181,4 @@ def _kernel(
         spec.method,
         table_bytes=table_bytes,
     )
-    return with_stages(kernel, hardware, most=3 + (spec.method == "warpgroup"))
+    return with_stages(kernel, hardware, most=4 if spec.method == "warpgroup" else 2)

@@ -43,7 +43,13 @@ def grid_table(step: Step, tile: Tile, rounds: int = 0) -> list[int]:
 
 def _cut(extent: int, side: int) -> tuple[int, int]:
     """The number of tiles along a mode, and the side of the last."""
-    return ceil_div(extent, side), extent % side or side
+    count = ceil_div(extent, side)
+    return count, extent - (count - 1) * side
+
+
+def outermost_modes(step: Step) -> set[int]:
+    """Those that are the slowest of every tensor that has them."""
+    return set(step.extents).difference(*[tensor.memory_order()[1:] for tensor in step.tensors])
 
 
 class Grid:
@@ -52,8 +58,7 @@ class Grid:
     def __init__(self, kernel: Builder, step: Step, tile: Tile) -> None:
         self._kernel, self._extents, self._tile = kernel, step.extents, tile
         self._first = Arguments.of(step).table_at // 4
-        inner = {mode for tensor in step.tensors for mode in tensor.memory_order()[1:]}
-        self._late = set(self._divided(list(step.extents))) - inner
+        self._late = outermost_modes(step).intersection(self._divided(list(step.extents)))
 
     def rounds(self) -> Value:
         return self._entry(0)

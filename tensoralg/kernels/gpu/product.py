@@ -20,10 +20,14 @@ from tensoralg.planning.rounding import ceil_div
 
 @dataclass(frozen=True)
 class ProductKernel(ProductLayout):
-    def call(self) -> KernelCall:
-        blocks = self.count(self.step.output.modes) * self.parts
-        shared_bytes = max(self.streaming_bytes, panel_bytes(self.result_panel))
+    def grid(self) -> tuple[int, list[int]]:
+        """The blocks, and the table that places them."""
         table = grid_table(self.step, self.tile, ceil_div(self.count(self.depth), self.parts))
+        return self.count(self.step.output.modes) * self.parts, table
+
+    def call(self) -> KernelCall:
+        blocks, table = self.grid()
+        shared_bytes = max(self.streaming_bytes, panel_bytes(self.result_panel))
         return KernelCall(self, self.arguments, blocks, self.threads, shared_bytes, table, "I")
 
     def describe(self) -> str:

@@ -41,6 +41,7 @@ class ProductWriter(ABC):
             (group, member),
             spec.exact,
         )
+        self.prepare_warp()
 
     @abstractmethod
     def locate(self) -> None:
@@ -64,6 +65,9 @@ class ProductWriter(ABC):
     @abstractmethod
     def copy_out(self, totals: Elements) -> None:
         """Finish the totals, which lie as in the spec's `result_panel`, and store them."""
+
+    def prepare_warp(self) -> None:  # noqa: B027
+        """Once `first_row` and `first_column` are known."""
 
     def levels_in(self, index: Value) -> int | Value:
         """How many levels of the depth a round has to multiply."""

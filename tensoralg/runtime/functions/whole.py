@@ -12,6 +12,7 @@ from tensoralg.caching import counts
 from tensoralg.engines.binders import Binder, held_bytes
 from tensoralg.engines.device import Device, rates_for
 from tensoralg.engines.errors import RouteError
+from tensoralg.engines.storage import remembered
 from tensoralg.planning import dtypes
 from tensoralg.planning.functions import reports
 from tensoralg.planning.functions.calls import Calls
@@ -21,7 +22,6 @@ from tensoralg.planning.programs import place
 from tensoralg.planning.routing import Route, Task
 from tensoralg.planning.sizes import NoFamilyError, Sizes, for_member, require_at_most
 from tensoralg.planning.steps import Step
-from tensoralg.runtime.members import remembered
 from tensoralg.settings import Options
 
 _LAUNCH_BYTES = 1000  # of host memory, that a bound call holds for each step
@@ -44,9 +44,7 @@ class Whole:
             if self._is_possible():
                 # What failed to compile, or was refused, may still run step by step.
                 with contextlib.suppress(RouteError, ValueError, TypeError):
-                    plan = partial(self._planned, alignments)
-                    identity = self._device.identity(self._options)
-                    made = remembered((self._name, alignments), identity, plan)
+                    made = remembered(*self.name(alignments), partial(self._planned, alignments))
             self._binders[alignments] = made
         return self._binders[alignments]
 
@@ -117,12 +115,17 @@ class Whole:
         variants = _Variants(self, numbers, library, alignments)
         return self._device.runner(made[0], library, variants), made[1], made[2]
 
+    def name(self, *more: Any) -> tuple[Any, str | None]:
+        """On disk, with the device's identity."""
+        return (self._name, *more), self._device.identity(self._options)
+
     def specialised(
-        self, numbers: Sequence[int], alignments: Sequence[int]
-    ) -> tuple[FunctionProgram, Callable[[], Any]]:
-        values = self._sizes.values_in(numbers, self._numbers)
-        program = self._program(alignments, lambda route, step: route.specialised(step, values))
-        return program, lambda: self._binder_of(program).bind(numbers)[0]
+        self, numbers: Sequence[int], alignments: Sequence[int], for_any_batch: bool
+    ) -> tuple[FunctionProgram, Callable[[], Binder]]:
+        member = self._sizes.values_in(numbers, self._numbers), for_any_batch
+        program = self._program(alignments, lambda route, step: route.specialised(step, *member))
+        load = partial(self._device.load_function, program)
+        return program, lambda: Binder.of(self._sizes, self._numbers, load())
 
     def _report(self, numbers: Sequence[int], name: str) -> reports.FunctionPlan:
         program, values = self._program(()), self._sizes.values_in(numbers, self._numbers)
@@ -146,8 +149,11 @@ class _Variants(NamedTuple):
             raise ValueError("a GPU array must be aligned to its item size")
         return found[0]
 
-    def specialised(self) -> tuple[FunctionProgram, Callable[[], Any]]:
-        return self.whole.specialised(self.numbers, self.alignments)
+    def name(self, *more: Any) -> tuple[Any, str | None]:
+        return self.whole.name(self.alignments, *more)
+
+    def specialised(self, for_any_batch: bool) -> tuple[FunctionProgram, Callable[[], Binder]]:
+        return self.whole.specialised(self.numbers, self.alignments, for_any_batch)
 
     @property
     def expression(self) -> Hashable:
