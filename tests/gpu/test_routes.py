@@ -5,6 +5,7 @@ import pytest
 from gpu_cases import BATCHES, PRODUCTS, UNARY, assert_close, forced, operands
 
 import tensoralg as ta
+from tensoralg.engines.cuda import hot_shapes
 
 DTYPES = ["float64", "float32", "complex64", "int32", "complex128", "float16", "int8", "bool"]
 ROUTES = {
@@ -112,7 +113,7 @@ def test_a_hot_shape_gets_its_own_kernel_and_keeps_its_bits(cupy, word, subscrip
     ],
 )
 def test_batches_of_any_length_share_one_kernel_with_constants(
-    cupy, word, subscripts, sizes, dtype
+    cupy, monkeypatch, word, subscripts, sizes, dtype
 ):
     def results(lengths):
         cases = [operands(subscripts, {**sizes, "z": n}, dtype, seed=n) for n in lengths]
@@ -122,7 +123,10 @@ def test_batches_of_any_length_share_one_kernel_with_constants(
 
     lengths = [600, 513, 1024, 769, 1001]
     with forced(word) as launched:
-        results([700, 710, 720, 730])
+        monkeypatch.setattr(hot_shapes, "_PLANNING_SECONDS", 0)
+        results([700, 710, 720])
+        hot_shapes._State.compiling.join()
+        results([730])
         launched.clear()
         compiled = ta.cache_info()["kernels_compiled"]
         shared = results(lengths)

@@ -49,7 +49,7 @@ class Executor:
             if variant is not None:
                 return variant(operands, out, scalars)
         stream = library.stream(device)
-        if (warmer := self._warmer) is not None and warmer.is_due():
+        if (warmer := self._warmer) is not None and warmer.is_due(self._call):
             replayer = self._specialised(warmer, stream)
             loaded = replayer.loaded
         if out is None:

@@ -36,24 +36,13 @@ Constants = tuple[int, ...] | None  # those of a `LoadedProgram`, or None for on
 class _State:
     """Races between threads only move the moment of a compile."""
 
-    last: "Warmer | None" = None
+    last: FamilyVariants | None = None
     streak = 0
     compiling: threading.Thread | None = None
 
 
 class Warmer:
     """Counts the calls that one set of kernels would serve, and gets it when that is due."""
-
-    __slots__ = (
-        "_binder",
-        "_calls",
-        "_constants",
-        "_hardware",
-        "_make",
-        "_shapes",
-        "_thread",
-        "_wiring",
-    )  # fmt: skip
 
     def __init__(
         self, call: FamilyVariants, wiring: Wiring, constants: Constants, hardware: Hardware
@@ -62,25 +51,26 @@ class Warmer:
         self._shapes = _shape_count(call.expression, constants is None)
         self._shapes[0] += 1
         self._thread: threading.Thread | None = None
-        # False if there can be none.
-        self._binder: Binder | Literal[False] | None = None
+        self._binder: Binder | Literal[False] | None = None  # False if there can be none
 
-    def is_due(self) -> bool:
+    def is_due(self, call: FamilyVariants) -> bool:
         """Count a call. If this holds, `loaded` is the next to ask."""
-        _State.streak, _State.last = _State.streak + 1 if _State.last is self else 1, self
+        _State.streak, _State.last = _State.streak + 1 if _State.last is call else 1, call
         self._calls += 1
         if self._binder is not None or self._may_wait():
             return True
         if self._thread is not None:
             return not self._thread.is_alive()
-        if self._calls >= _STREAK * self._shapes[0] ** 2:
-            return True
         lost, busy = (self._calls - 1) * self._wiring.gain, _State.compiling
+        if self._calls >= _STREAK * self._shapes[0] ** 2:
+            return self._constants is None or lost > _PLANNING_SECONDS / _STREAK
         return lost > _PLANNING_SECONDS and not (busy and busy.is_alive())
 
     def _may_wait(self) -> bool:
-        shapes = self._shapes[0]
-        return _State.streak >= _STREAK * shapes or (shapes == 1 and self._calls >= 2 * _STREAK)
+        """Only in a loop on one shape. Where shapes change, the next may need other kernels."""
+        is_only_shape = self._shapes[0] == 1 and self._constants is None
+        repeats = is_only_shape and self._calls >= 2 * _STREAK
+        return repeats or _State.streak >= _STREAK * self._shapes[0]
 
     def loaded(self, call: FamilyVariants) -> Any:
         """The member's new `LoadedProgram`, None if it is on its way, or False if there is none."""
