@@ -43,7 +43,7 @@ class HostRouter(Router):
             yield from blas.tasks(self, step, self._cores, has_rival=bool(compiled))
         if engine == "auto" and not compiled and not (is_large and step.path):
             yield from loop_nest.tasks(self, step)
-            yield from ufuncs.tasks(step)
+            yield from ufuncs.tasks(step, self.options.memory_limit)
 
     def _may_chain(self, step: Step) -> bool:
         """A chain takes a millisecond to design, so each further one must promise more."""

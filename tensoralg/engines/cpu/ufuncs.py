@@ -20,6 +20,7 @@ from tensoralg.planning.steps import Access, Step
 from tensoralg.planning.subscripts import MAX_AXES
 
 _BLOCK = 2**16  # points, so that temporaries stay in the cache
+_LEAST_BLOCK, _LIMIT_SHARE = 2**7, 1 / 8  # under a memory limit, of which they get this share
 
 _BINARY: dict[str, np.ufunc] = {
     "add": np.add,
@@ -52,11 +53,19 @@ def _unary(name: str, values: Any) -> np.ndarray:
     return (_UNARY.get(name) or getattr(np, name))(np.asarray(values))
 
 
-def tasks(step: Step) -> Iterator[Task]:
+def tasks(step: Step, memory_limit: int | None) -> Iterator[Task]:
     if step.kind == "permute" and step.is_plain and _casts_once(step):
         yield Task.direct(step, Copy(step))
     elif len(step.extents) <= MAX_AXES:
-        yield Task.direct(step, Ufuncs(step))
+        yield Task.direct(step, Ufuncs(step, _block(step, memory_limit)))
+
+
+def _block(step: Step, memory_limit: int | None) -> int:
+    if memory_limit is None:
+        return _BLOCK
+    temporaries = len(step.tensors) + len(step.formula.operations) + 2
+    fitting = int(_LIMIT_SHARE * memory_limit) // (temporaries * step.formula.dtype.itemsize)
+    return min(max(fitting, _LEAST_BLOCK), _BLOCK)
 
 
 def _casts_once(step: Step) -> bool:
@@ -96,6 +105,7 @@ class Copy(NumPyRoute):
 @dataclass(frozen=True)
 class Ufuncs(NumPyRoute):
     step: Step
+    block: int = _BLOCK
 
     @property
     def _is_one_call(self) -> bool:
@@ -135,9 +145,11 @@ class Ufuncs(NumPyRoute):
                 step.output.shape,
             )
         target = target or writer.empty(step.output)
-        if step.points > _BLOCK and inputs:
+        if step.points > self.block and inputs:
             arguments = f"[{', '.join(views)}]", writer.axes(target), "scalars"
-            writer.lines.append(writer.method(Deferred(_Blocks, step), "run", *arguments))
+            writer.lines.append(
+                writer.method(Deferred(_Blocks, step, self.block), "run", *arguments)
+            )
         else:
             formula = _Formula(writer, step)
             formula.finish(formula.reduced(views), writer.axes(target))
@@ -225,14 +237,14 @@ class _Formula:
 class _Blocks:
     """Walks a step in blocks, with one function for a block's total and one that stores it."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: Step, points: int) -> None:
         modes = (*step.output.modes, *step.summed)
         self._kept, self._reduce = len(step.output.modes), _BINARY[step.formula.reduce]
         self._shape = [step.extents[mode] for mode in modes]
         self._block = [1] * len(modes)
         largest = max(step.tensors, key=lambda tensor: tensor.size).memory_order()
         for mode in dict.fromkeys((*reversed(largest), *reversed(modes))):
-            self._block[modes.index(mode)] = min(step.extents[mode], _BLOCK // prod(self._block))
+            self._block[modes.index(mode)] = min(step.extents[mode], points // prod(self._block))
         reducing, finishing = Writer(), Writer()
         total = _Formula(reducing, step).reduced(
             [f"operands[{n}]" for n in range(len(step.inputs))]
