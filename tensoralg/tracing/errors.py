@@ -4,6 +4,7 @@ import linecache
 import os
 import sys
 from pathlib import Path
+from types import CodeType
 
 import numpy as np
 
@@ -18,9 +19,13 @@ class TraceError(TypeError):
         super().__init__(f"jit cannot trace {what}{advice and '. '}{advice}\n{self.place}")
 
 
+def is_library_code(code: CodeType) -> bool:
+    return code.co_filename.startswith(_LIBRARIES)
+
+
 def users_line() -> str:
     frame = sys._getframe(1)
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(_LIBRARIES):
+    while frame.f_back is not None and is_library_code(frame.f_code):
         frame = frame.f_back
     file, line = frame.f_code.co_filename, frame.f_lineno
     return f'  File "{file}", line {line}\n    {linecache.getline(file, line).strip()}'.rstrip()

@@ -108,7 +108,10 @@ class Jitted:
             nbytes = bound.nbytes + 300 * len(leaves)
             run = CALLS.store(key, _runner(bound, library, arrays), nbytes)
         result = run(arrays, tuple(numbers))
-        return self._function(*arguments, **keywords) if result is _RUN_PLAIN else result
+        if result is not _RUN_PLAIN:
+            return result
+        with settings.options(**self._options):
+            return self._function(*arguments, **keywords)
 
     def plan(self, /, *arguments: Any, **keywords: Any) -> FunctionPlan:
         """What a call with these arguments runs. Print it, or read `flops` and `peak_bytes`."""
@@ -189,8 +192,10 @@ def _runner(bound: BoundFunction, library: Any, given: Sequence[Any]) -> _Runner
 
 
 def _updating(run: _Runner, updated: list[int], library: Library, given: Sequence[Any]) -> _Runner:
-    """Where an update would reach another argument too, the plain function has to run."""
+    """Where an update would reach other elements too, the plain function has to run."""
     layouts = list(map(library.layout, given))
+    if any(_may_overlap_itself(layouts[position]) for position in updated):
+        return lambda arrays, numbers: _RUN_PLAIN
     tests = [
         (first, second, library.overlap_test(layouts[first], layouts[second]))
         for first in updated
@@ -206,6 +211,16 @@ def _updating(run: _Runner, updated: list[int], library: Library, given: Sequenc
         return run(arrays, numbers)
 
     return checking
+
+
+def _may_overlap_itself(layout: Layout) -> bool:
+    """False if each axis steps over all the memory of the faster ones."""
+    spanned = layout.dtype.itemsize
+    for stride, extent in sorted(zip(map(abs, layout.strides), layout.shape)):
+        if extent > 1 and stride < spanned:
+            return True
+        spanned += stride * (extent - 1)
+    return False
 
 
 def _on_their_gpu(run: _Runner, constants: list[Any], library: Any, first: Any) -> _Runner:

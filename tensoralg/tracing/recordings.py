@@ -1,6 +1,7 @@
 """One trace of a function: its graph, and how a call's results follow from the graph's."""
 
 import operator
+import sys
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -12,6 +13,7 @@ from tensoralg.planning.functions.programs import Function
 from tensoralg.planning.requests import Layout
 from tensoralg.tracing.errors import TraceError
 from tensoralg.tracing.numbers import Number
+from tensoralg.tracing.outside import Outside
 from tensoralg.tracing.tracers import Cell, Tracer
 from tensoralg.tracing.traces import Trace
 from tensoralg.tracing.trees import flattened, rebuilt
@@ -36,7 +38,7 @@ class Recording:
     ) -> None:
         examples = [leaf for leaf in leaves if isinstance(leaf, RUN_TIME_TYPES)]
         with settings.options(**vars(options)):
-            trace = Trace(layouts, len(examples))
+            trace = Trace(layouts, len(examples), Outside(sys._getframe()))
             arrays = iter(trace.arguments)
             numbers = (Number(example, n, trace) for n, example in enumerate(examples))
             given = [next(numbers) if isinstance(x, RUN_TIME_TYPES) else x for x in leaves]
@@ -47,7 +49,7 @@ class Recording:
                 asked = trace.builder.asked
             finally:
                 trace.close()
-        trace.check_constants()
+        trace.outside.check()
         cells = [x.cell for x in results if type(x) is Tracer and x.cell.argument is None]
         places = {cell: len(trace.layouts) + n for n, cell in enumerate(dict.fromkeys(cells))}
         last = [argument.cell.value for argument in trace.arguments]
@@ -77,6 +79,8 @@ def _call(
     if flattened(arguments, after) != structure or not all(map(operator.is_, given, after)):
         raise TraceError("a change to a list or dict among the arguments", "Return the new items")
     for position, result in enumerate(results):
+        if type(result) is not Tracer and hasattr(result, "dtype"):
+            trace.outside.note_function(function)
         if type(result) is Tracer:
             trace.value(result)  # raises if it is stale, or from another trace
         elif is_plain(type(result)):

@@ -49,6 +49,15 @@ class Cell:
 class Tracer(Placeholder):
     __hash__ = None  # type: ignore[assignment]
 
+    owner: Any
+    cell: Cell
+    path: tuple[View, ...]
+    is_scalar: bool
+    extents: Shape
+    dtype: np.dtype
+    ndim: int
+    _strides: Sequence[int] | None
+
     def __init__(
         self,
         trace: Any,
@@ -58,9 +67,9 @@ class Tracer(Placeholder):
         is_scalar: bool = False,
     ) -> None:
         """`strides` are those of NumPy's own array, in elements, if they are certain."""
-        self.owner, self.cell, self.path, self.is_scalar = trace, cell, path, is_scalar
-        self.extents: Shape = (path[-1] if path else cell.value).shape
-        self.dtype, self.ndim, self._strides = cell.value.dtype, len(self.extents), strides
+        extents = (path[-1] if path else cell.value).shape
+        vars(self).update(owner=trace, cell=cell, path=path, is_scalar=is_scalar, extents=extents)
+        vars(self).update(dtype=cell.value.dtype, ndim=len(extents), _strides=strides)
 
     def read(self) -> Value:
         return self._values()[-1]
@@ -263,6 +272,15 @@ class Tracer(Placeholder):
             raise AttributeError(f"an array has no attribute {name!r}")
         raise TraceError(f"the array attribute {name}")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name == "real" and self.dtype.kind != "c" and not self.is_scalar:
+            self[...] = value
+        elif hasattr(np.ndarray, name):
+            advice = "Use reshape, astype or an assignment to a slice"
+            raise TraceError(f"an assignment to the array attribute {name}", advice)
+        else:
+            raise AttributeError(f"an array has no attribute {name!r}")
+
     def __repr__(self) -> str:
         return f"<a traced {self.dtype} array with {self.ndim} axes>"
 
@@ -331,6 +349,7 @@ def _add_operators() -> None:
     for name, ufunc in binary.items():
         members[f"__{name}__"], members[f"__r{name}__"] = forwarded(ufunc), reflected(ufunc)
         members[f"__i{name}__"] = in_place(ufunc)
+    members["__pow__"] = lambda self, exponent: self.owner.power(self, exponent)
     for name, unary in dict(neg=np.negative, pos=np.positive, abs=np.absolute).items():
         members[f"__{name}__"] = forwarded(unary)
     for name in ("sum", "prod", "max", "min", "dot", "trace"):

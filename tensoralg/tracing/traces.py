@@ -1,8 +1,6 @@
 """Runs a function once on tracers, and keeps the graph of what it did."""
 
 import contextlib
-import gc
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -22,20 +20,20 @@ from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.steps import dense_strides
 from tensoralg.runtime.dispatch import Arguments, dispatch, register, request_of
 from tensoralg.tracing import operations
-from tensoralg.tracing.errors import TraceError, users_line
+from tensoralg.tracing.errors import TraceError
 from tensoralg.tracing.numbers import Formula, Number
 from tensoralg.tracing.operations import Value
+from tensoralg.tracing.outside import Outside
 from tensoralg.tracing.tracers import Cell, Tracer
 from tensoralg.tracing.views import View
 
-_PASS_IT = "It would be fixed at the first call: pass it as an argument"
 _LIKE = "Make the array with numpy.zeros_like, or with like= a traced array"
 # The first two would answer our error with False. The others' handlers would call NumPy again.
 _REFUSED = (np.array_equal, np.array_equiv, np.linalg.eig, np.linalg.eigvals)
 
 
 class Trace:
-    def __init__(self, layouts: Sequence[Layout], number_count: int) -> None:
+    def __init__(self, layouts: Sequence[Layout], number_count: int, outside: Outside) -> None:
         self._builder: Builder | None = Builder()
         self.options, self.is_in_users_code = settings.current(), True
         self.layouts = list(layouts)  # of the arguments, and then of the constants
@@ -43,7 +41,7 @@ class Trace:
         self.formulas: list[Formula] = []
         self._number_count = number_count
         self._known: dict[Any, Value] = {}
-        self._borrowed: list[tuple[weakref.ref[Any], str]] = []
+        self.outside = outside
         self.arguments = [
             Tracer(self, Cell(self._input(n), n), [s // x.dtype.itemsize for s in x.strides])
             for n, x in enumerate(layouts)
@@ -57,14 +55,6 @@ class Trace:
 
     def close(self) -> None:
         self._builder = None
-
-    def check_constants(self) -> None:
-        """An array that the function made has gone when it returns. Any other is from outside."""
-        if any(array() is not None for array, _ in self._borrowed):
-            gc.collect()
-        for array, place in self._borrowed:
-            if array() is not None:
-                raise TraceError("an array from outside the function", _PASS_IT, place)
 
     def new_number(self, example: Any, formula: Formula) -> Number:
         self.formulas.append(formula)
@@ -84,18 +74,16 @@ class Trace:
             own = np.asarray(operand.example).dtype if dtype is None else dtype
             return Value(self.builder.scalar(RunTime(operand.position), own), ())
         if type(operand) in NUMBER_TYPES or isinstance(operand, np.generic):
+            if isinstance(operand, np.generic):
+                self.outside.note_constant(operand)
             own = np.asarray(operand).dtype if dtype is None else dtype
             return Value(self.builder.scalar(operand, own), ())
         return self._constant(unwrapped(operand))
 
     def _constant(self, given: Any) -> Value:
-        if is_plain(type(given)):
-            owner = given
-            while is_plain(type(owner.base)):
-                owner = owner.base
-            self._borrowed.append((weakref.ref(owner), users_line()))
-        elif not isinstance(given, list | tuple | range):
+        if not is_plain(type(given)) and not isinstance(given, list | tuple | range):
             raise TraceError(f"an operand that is a {type_name(given)}")
+        self.outside.note_constant(given)
         array = np.array(given.get() if is_device_array(given) else given, order="C")
         if not dtypes.is_number(array.dtype):
             raise TraceError(f"a constant of dtype {array.dtype}")
@@ -110,7 +98,15 @@ class Trace:
         shape, dtype = self.layouts[position].shape, self.layouts[position].dtype
         return Value(self.builder.add(Input(position), (), shape, len(shape), dtype), shape)
 
-    def ufunc(self, ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any]) -> Any:
+    def power(self, base: Tracer, exponent: Any) -> Any:
+        """An array's ``**`` runs other ufuncs for some exponents, and their dtypes may differ."""
+        is_ufunc = base.is_scalar or type(exponent) is Number
+        return self.ufunc(np.power, "__call__", (base, exponent), {}, None if is_ufunc else pow)
+
+    def ufunc(
+        self, ufunc: np.ufunc, method: str, inputs: Any, keywords: dict[str, Any], like: Any = None
+    ) -> Any:
+        """`like` is the function whose dtype the result has, if that is not the ufunc itself."""
         name = f"numpy.{ufunc.__name__}" + f".{method}" * (method != "__call__")
         (out,) = keywords.get("out", (None,))[:1]
         if out is not None and type(out) is not Tracer:
@@ -128,7 +124,7 @@ class Trace:
         # NumPy decides the dtype, and raises its own errors, on arrays of one element.
         probes = list(map(_probe, inputs))
         with np.errstate(all="ignore"):
-            dtype = ufunc(*probes).dtype
+            dtype = (like or ufunc)(*probes).dtype
             if out is not None:
                 ufunc(*probes, out=_probe(out))
         values = [self.value(operand, dtype) for operand in inputs]

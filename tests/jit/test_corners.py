@@ -182,3 +182,51 @@ def test_regrouping_does_not_overflow_in_half_precision(function):
     arrays = [(x * k).astype("float16") for x, k in zip(draw(*[(128, 128)] * 4), scales)]
     wanted = function(*arrays).astype(float)
     assert abs(ta.jit(function)(*arrays) - wanted).max() < 0.01 * abs(wanted).max()
+
+
+@pytest.mark.parametrize("strides", [(0, 8), (8, 0), (8, 8), (16, 8), (24, 8), (8, 32)])
+def test_an_updated_argument_may_overlap_itself(strides):
+    def function(a):
+        a[1:] += np.arange(3.0)
+        return 2 * a
+
+    ours, theirs = np.arange(12.0), np.arange(12.0)
+    windows = [np.lib.stride_tricks.as_strided(x, (3, 3), strides) for x in (ours, theirs)]
+    assert_same(ta.jit(function)(windows[0]), function(windows[1]))
+    assert_same(ours, theirs)
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "float32"])
+def test_the_power_operator_has_dtypes_of_its_own(dtype):
+    def function(a):
+        return a**2, a[0, ...] ** 2, a[0] ** 2, np.power(a, 2), a ** np.int64(2), a**0.5, a**2.0
+
+    check(function, np.arange(3).astype(dtype))
+
+
+@pytest.mark.parametrize("name", ["dtype", "shape", "strides", "real", "imag", "flat", "ndim", "T"])
+def test_an_assignment_to_an_attribute_is_refused(name):
+    with pytest.raises(TypeError, match=f"assignment to the array attribute {name}"):
+        ta.jit(lambda a: setattr(a, name, 1))(A * 1j)
+
+
+def test_the_real_part_of_a_real_array_can_be_assigned():
+    def function(a, b):
+        a.real = b[0]
+        a.real += 1
+        return ()
+
+    check(function, A, B)
+    with pytest.raises(AttributeError, match="label"):
+        ta.jit(lambda a: setattr(a, "label", 1))(A)
+
+
+def test_bfloat16_has_numpys_dtypes():
+    def function(a, b):
+        products = a @ a, a @ b, np.dot(a, a), np.inner(a, b), np.vdot(a, a), np.kron(a, a)
+        return *products, np.linalg.multi_dot([a, a, a]), a.sum(0), a.max(), a.prod(1), a.trace()
+
+    a = np.array([[1, 2], [-3, 0.5]], pytest.importorskip("ml_dtypes").bfloat16)
+    for got, wanted in zip(ta.jit(function)(a, A[:2, :2]), function(a, A[:2, :2]), strict=True):
+        assert got.dtype == wanted.dtype
+        np.testing.assert_allclose(got.astype(float), wanted.astype(float), rtol=1e-12)

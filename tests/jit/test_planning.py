@@ -140,3 +140,31 @@ def test_a_hot_function_keeps_its_bits(cupy):
     first = host(function(*arrays))
     for _ in range(5):
         np.testing.assert_array_equal(host(function(*arrays)), first)
+
+
+@pytest.mark.parametrize("dtype", ["float64", "longdouble"])
+def test_elementwise_work_step_by_step_keeps_to_the_limit(dtype):
+    def function(a):
+        product = a @ a
+        return (np.exp(product / 9) * np.tanh(product) + a).sum(0)
+
+    a = (A / 96).astype(dtype)
+    limit = a.nbytes * 5 // 4
+    limited = ta.jit(function, memory_limit=limit)
+    got, peak = peak_of(np, lambda: limited(a))
+    np.testing.assert_allclose(got, function(a), atol=1e-12)
+    assert peak < limit + 2**13
+
+
+@pytest.mark.parametrize("engine", ["blas", "cutensor"])
+def test_a_library_runs_the_products_and_other_routes_the_rest(xp, engine):
+    if xp is np and engine == "cutensor":
+        pytest.skip("cuTENSOR needs a GPU")
+
+    def function(a, b):
+        return np.exp(a / 9) @ b[0] + (a @ b).sum(0) / (9 + (a * b).max())
+
+    a, b, jitted = A[:6, :6].copy(), B[:6, :6].copy(), ta.jit(function, engine=engine)
+    arrays = xp.asarray(a), xp.asarray(b)
+    np.testing.assert_allclose(host(jitted(*arrays)), function(a, b), rtol=1e-12)
+    assert str(jitted.plan(*arrays)).lower().count(engine) >= 2

@@ -52,6 +52,11 @@ def test_step_by_step(seed):
     check_program(np, 10**6 + seed, [(3, 10, 20)], device="auto")
 
 
+@pytest.mark.parametrize("seed", [x for x in range(SEEDS // 2) if x % 8 in (0, 2, 3, 5)])
+def test_with_products_on_blas(seed):
+    check_program(np, seed, [(3, 10, 20)], engine="blas")
+
+
 @pytest.mark.parametrize("seed", range(SEEDS // 3))
 def test_on_a_gpu(cupy, seed):
     check_program(cupy, 2 * 10**6 + seed, [(3, 10, 20), (3, 11, 17)], spoils=seed % 3 == 0)

@@ -67,13 +67,25 @@ def _call(
 def _product_call(translate: Callable[..., Any], *described: Any) -> _Call | None:
     """`described` has the type, shape and dtype of each operand in turn."""
     kinds, shapes, given = described[::3], described[1::3], described[2::3]
-    if not all(map(is_plain, kinds)) or any(dtype.kind not in "biufc" for dtype in given):
+    if not all(map(is_plain, kinds)) or not all(map(dtypes.is_number, given)):
         return None
-    labels, dtype = translate(*shapes), np.result_type(*given)
-    if labels is None:
+    labels, dtype = translate(*shapes), _product_dtype(translate, given)
+    if labels is None or dtype is None:
         return None
     conjugates = translate is translations.vdot and given[0].kind == "c"
     return _call(labels, shapes, dtype, "C", _CONJUGATING if conjugates else EINSUM)
+
+
+def _product_dtype(translate: Callable[..., Any], given: Sequence[np.dtype]) -> np.dtype | None:
+    """With bfloat16 each function has its own rule: ``matmul`` gives float32, unlike ``dot``."""
+    if not any(map(dtypes.is_bfloat16, given)):
+        return np.result_type(*given)
+    function = np.dot if translate is translations.chain else getattr(np, translate.__name__)
+    try:
+        dtype = functools.reduce(function, [np.ones((1, 1), x) for x in given]).dtype
+    except (TypeError, AttributeError):  # NumPy refuses, or computes with objects
+        return None
+    return dtype if dtypes.is_number(dtype) else None
 
 
 def _product(translate: Callable[..., Any], a: Any, b: Any, out: Any = None) -> Any:
@@ -145,7 +157,7 @@ def _reduction_call(
 ) -> tuple[_Call, tuple[int, ...]] | None:
     """The call, and the shape of its result under keepdims."""
     needs_order = op in ("max", "min")
-    if not shape or given.kind not in ("biuf" if needs_order else "biufc"):
+    if not shape or not dtypes.is_number(given) or (needs_order and given.kind == "c"):
         return None
     result = _REDUCERS[op].reduce(np.zeros(1, given), keepdims=True).dtype
     result = result if dtype is None else np.dtype(dtype)

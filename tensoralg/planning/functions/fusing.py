@@ -82,7 +82,7 @@ class _Added(Sum):
     """A sum that is elementwise work."""
 
 
-def fuse(results: Sequence[Use]) -> int:
+def fuse(results: Sequence[Use], into_reductions: bool) -> int:
     """Gives the number of operations that became part of another's pass."""
     nodes = in_order(results)
     counts = Counter([use.node for node in nodes for use in set(node.uses)])
@@ -90,7 +90,9 @@ def fuse(results: Sequence[Use]) -> int:
     needed, fused = {use.node for use in results}, 0
     for node in reversed(nodes):
         if node in needed:
-            if _is_elementwise(node) or _reduces_elementwise_work(node, counts):
+            if _is_elementwise(node) or (
+                into_reductions and _reduces_elementwise_work(node, counts)
+            ):
                 one_pass = _Pass(node, counts)
                 node.operation, node.uses = one_pass.operation(), tuple(one_pass.terms)
                 fused += one_pass.absorbed

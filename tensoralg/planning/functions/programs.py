@@ -43,14 +43,22 @@ class Function:
 
 
 def plan_calls(
-    function: Function, rates_of: products.RatesOf, side_by_side_bytes: int, shares: bool
+    function: Function,
+    rates_of: products.RatesOf,
+    side_by_side_bytes: int,
+    shares: bool,
+    joins: bool = True,
 ) -> tuple[Calls, Counter[str]]:
-    """The calls, and what was done to them. Sharing and factoring may take more memory."""
+    """The calls, and what was done to them. Sharing and factoring may take more memory.
+
+    Unless it `joins`, no other work becomes part of a contraction, so a library can still run that.
+    """
     builder, done = Builder(), Counter[str]()
     builder.asked += function.asked  # so that new nodes get new numbers
     ends = _copied(function.ends)
     if all(points(node.extents) for node in in_order(ends)):
-        products.merge_products(ends)
+        if joins:
+            products.merge_products(ends)
         if shares:
             ends = products.split_into_pairs(ends, builder, rates_of)
             for _ in range(_FACTORING_ROUNDS):
@@ -58,13 +66,14 @@ def plan_calls(
                 done["factored"] += (saved := sums.factor_sums(ends, builder, rates_of))
                 if not saved:
                     break
-            products.merge_products(ends)
+            if joins:
+                products.merge_products(ends)
     sums.flatten_sums(ends)
     nodes = in_order(ends)
     counts = Counter([use.node for node in nodes for use in node.uses])
     done["shared"] = sum([node.is_contraction and counts[node] > 1 for node in nodes])
     fusing.accumulate_sums(ends, builder, side_by_side_bytes, function.updates)
-    done["fused"] = fusing.fuse(ends)
+    done["fused"] = fusing.fuse(ends, joins)
     results = [(use, shape) for use, (_, shape) in zip(ends, function.results)]
     calls = make_calls(function.inputs, results, dict(zip(function.updates, ends[len(results) :])))
     done["accumulated"] = sum([call.operation.beta is not None for call in calls.calls])

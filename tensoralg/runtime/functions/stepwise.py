@@ -3,6 +3,7 @@
 This takes every dtype and option, and slices a contraction that a memory limit has no room for.
 """
 
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -13,7 +14,7 @@ from tensoralg.arrays.protocols import Array, Library
 from tensoralg.engines.device import Device, rates_for
 from tensoralg.planning.formats import format_bytes
 from tensoralg.planning.functions import reports
-from tensoralg.planning.functions.calls import Window
+from tensoralg.planning.functions.calls import Call, Window
 from tensoralg.planning.functions.programs import Function, plan_calls, request_of, resolved
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout
@@ -27,7 +28,9 @@ class Stepwise:
         self._function, self._device = function, device
         self._options = options = replace(options, compute_dtype=None)
         self._rates, limit = partial(rates_for, device, options), options.memory_limit
-        self._calls, self._done = calls, _ = plan_calls(function, self._rates, 0, limit is None)
+        is_library = options.engine in ("blas", "cutensor")
+        calls, self._done = plan_calls(function, self._rates, 0, limit is None, not is_library)
+        self._calls = calls
         results = {buffer for buffer, *_ in calls.results}
         last = {
             x.buffer: n for n, call in enumerate(calls.calls) for x in (*call.inputs, call.output)
@@ -47,7 +50,9 @@ class Stepwise:
                     f"than memory_limit={limit}"
                 )
             room = None if limit is None else limit - held
-            self._requests.append(request_of(call, replace(options, memory_limit=room)))
+            engine = "auto" if is_library and not _is_product(call) else options.engine
+            own = replace(options, memory_limit=room, engine=engine)
+            self._requests.append(request_of(call, own))
             for buffer in freed:
                 del alive[buffer]
         self._fixed = [Fixed(request) for request, *_ in self._requests]
@@ -88,6 +93,14 @@ class Stepwise:
         asked = reports.steps_as_written(self._function.asked, (), self._rates)
         work = sum([schedule.flops for schedule in schedules])
         return reports.function_plan(name, asked, steps, self._done, peak, work)
+
+
+def _is_product(call: Call) -> bool:
+    """Whether it is made of matrix products, which are the work that a library is chosen for."""
+    uses = Counter([mode for window in call.inputs for mode in window.tensor.modes])
+    summed = [count for mode, count in uses.items() if mode not in call.output.tensor.modes]
+    is_sum = call.operation.combine == "mul" and call.operation.reduce == "add"
+    return is_sum and min(summed, default=0) > 1
 
 
 def _view(library: Library, arrays: dict[int, Array], window: Window) -> Array:
