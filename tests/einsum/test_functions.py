@@ -1,5 +1,6 @@
 """The functions around einsum: tensordot, transpose, einsum_path, plan and options."""
 
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -51,6 +52,18 @@ def test_numpy_can_follow_our_path(xp, expression):
     assert path[0] == "einsum_path" and isinstance(report, str)
     got = check(xp, expression.subscripts, *operands, optimize=path)
     assert_same(got, np.einsum(expression.subscripts, *operands, optimize=path))
+
+
+def test_the_path_is_for_the_operands_dtype_and_device(xp, monkeypatch):
+    module, asked = sys.modules["tensoralg.api.einsum_path"], []
+    rates_for = module.rates_for
+    monkeypatch.setattr(module, "rates_for", lambda *x: asked.append(x) or rates_for(*x))
+    ta.clear_caches()
+    operands = [xp.ones((9, 9), dtype) for dtype in ("float32", "complex64", "float16")]
+    first = ta.einsum_path(CHAIN, *operands)
+    first[0].clear()
+    assert len(ta.einsum_path(CHAIN, *operands)[0]) == 3
+    assert [(device.on_gpu, dtype) for device, _, dtype in asked] == [(xp is not np, "complex64")]
 
 
 def test_the_path_starts_with_the_cheap_pair_unless_one_is_given():
