@@ -270,3 +270,28 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     np.linalg.qr: _qr,
     np.linalg.eigh: _eigh,
 }
+
+
+def _undispatched(function: Any) -> Any:
+    return getattr(function, "_implementation", function)
+
+
+def _reducing(ufunc: np.ufunc) -> Callable[..., Any]:
+    """What `numpy.sum` and the like end in, after a microsecond of Python."""
+    return lambda a, axis=None, **keywords: ufunc.reduce(a, axis, **keywords)
+
+
+# Host calls that are left to NumPy under the default options: its function, the number of arrays,
+# and the largest product of their sizes. In these dtypes, it is then as accurate as we are.
+SMALL_DTYPES = dtypes.BLAS_DTYPES | set(map(np.dtype, ["bool", "int32", "int64"]))
+SMALL_CALLS: dict[Any, tuple[Callable[..., Any], int, float]] = {
+    **{x: (_undispatched(x), 2, 2**17) for x in (np.matmul, np.dot, np.inner)},
+    np.vdot: (_undispatched(np.vdot), 2, 2**24),
+    np.outer: (_undispatched(np.outer), 2, 2**12),
+    np.transpose: (lambda a, axes=None: a.transpose(axes), 1, np.inf),
+    np.trace: (_undispatched(np.trace), 1, 2**12),
+    np.sum: (_reducing(np.add), 1, 2**9),
+    np.prod: (_reducing(np.multiply), 1, 2**9),
+    **dict.fromkeys([np.max, np.amax], (_reducing(np.maximum), 1, 2**9)),
+    **dict.fromkeys([np.min, np.amin], (_reducing(np.minimum), 1, 2**9)),
+}

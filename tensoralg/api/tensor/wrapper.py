@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.api.tensor.handlers import HANDLERS, matmul, reduce_with
+from tensoralg import settings
+from tensoralg.api.tensor.handlers import HANDLERS, SMALL_CALLS, SMALL_DTYPES, matmul, reduce_with
 from tensoralg.arrays.kinds import Wrapper, has_own_dispatch, is_plain, refuse_opaque
 from tensoralg.runtime.dispatch import Arguments, dispatch, register
 
 _NEVER_ARRAYS = frozenset({str, int, float, bool, complex, slice, type(None)})
+_PLAIN_KEYWORDS = frozenset({"axis", "axes", "keepdims"})
+_NO_KEYWORDS: dict[str, Any] = {}
+_scoped, _new = settings.scoped.get, object.__new__
 
 
 class Tensor(Wrapper):
@@ -48,6 +52,11 @@ class Tensor(Wrapper):
         arguments: tuple[Any, ...],
         keywords: dict[str, Any],
     ) -> Any:
+        if (
+            function in SMALL_CALLS
+            and (result := _in_numpy(function, arguments, keywords)) is not None
+        ):
+            return result
         plain = [x.array if type(x) is Tensor else unwrap(x) for x in arguments]
         named = {name: unwrap(value) for name, value in keywords.items()} if keywords else keywords
         handler = HANDLERS.get(function)
@@ -84,7 +93,8 @@ class Tensor(Wrapper):
         return tuple([wrap(x) if out is None else out for x, out in zip(result, outs)])
 
     def __matmul__(self, other: Any) -> Any:
-        return _product(self.array, unwrap(other))
+        result = _in_numpy(np.matmul, (self, other), _NO_KEYWORDS)
+        return _product(self.array, unwrap(other)) if result is None else result
 
     def __rmatmul__(self, other: Any) -> Any:
         return _product(unwrap(other), self.array)
@@ -187,6 +197,33 @@ def _calling_instruction() -> tuple[int, int] | None:
     """Where the Python code stands that called, perhaps indirectly, the method that calls this."""
     frame = sys._getframe(1).f_back
     return None if frame is None else (id(frame), frame.f_lasti)
+
+
+def _in_numpy(function: Any, arguments: tuple[Any, ...], keywords: dict[str, Any]) -> Any:
+    """The result of a call that NumPy ends before a plan could be looked up, or else None."""
+    run, count, most = SMALL_CALLS[function]
+    if _scoped() is not None or not count <= len(arguments) <= 2:
+        return None
+    a = arguments[0]
+    a = a.array if type(a) is Tensor else a
+    if type(a) is not np.ndarray or a.dtype not in SMALL_DTYPES:
+        return None
+    if count == 1:
+        if a.size > most or (keywords and not _PLAIN_KEYWORDS.issuperset(keywords)):
+            return None
+        result = run(a, *arguments[1:], **keywords)
+    else:
+        b = arguments[1]
+        b = b.array if type(b) is Tensor else b
+        is_small = type(b) is np.ndarray and b.dtype in SMALL_DTYPES and a.size * b.size <= most
+        if not is_small or keywords:
+            return None
+        result = run(a, b)
+    if type(result) is not np.ndarray:
+        return result
+    tensor = _new(Tensor)
+    tensor.array = result
+    return tensor
 
 
 def _product(left: Any, right: Any) -> Any:
