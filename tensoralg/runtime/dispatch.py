@@ -117,6 +117,11 @@ def dispatch(
     return handler(usable, operands, out, scalars)
 
 
+def kept_call(arguments: Arguments, operands: Sequence[Any], out: Any) -> tuple[Runner, int] | None:
+    """The runner that `dispatch` keeps for this call, and its bytes, for a caller's shorter key."""
+    return _recent(_key(arguments, operands, out))
+
+
 def _stored_chooser(form: Any) -> tuple[Chooser]:
     request = request_of(form[0])
     chooser = chooser_for(request, False, *form[2:]) if request.expects is None else refuse

@@ -14,7 +14,15 @@ from typing import Any
 import numpy as np
 
 from tensoralg import settings
-from tensoralg.arrays.kinds import has_own_dispatch, is_plain, making_temporaries, numpy_dtype
+from tensoralg.arrays.kinds import (
+    Placeholder,
+    Wrapper,
+    has_own_dispatch,
+    is_plain,
+    making_temporaries,
+    numpy_dtype,
+)
+from tensoralg.arrays.protocols import Runner
 from tensoralg.caching import CALLS
 from tensoralg.engines.cpu.device import CPU
 from tensoralg.planning import operators
@@ -23,13 +31,15 @@ from tensoralg.planning.extremes import with_extremes
 from tensoralg.planning.graphs import Graph, Node
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.trees import MOST_FUSED_INPUTS
-from tensoralg.runtime.dispatch import Arguments, Fixed, dispatch, hashable, request_of
+from tensoralg.runtime.dispatch import Arguments, Fixed, dispatch, hashable, kept_call, request_of
 
 # A loop nest over all labels with no more terms than this takes less time than a second step.
 _FEW_TERMS = 2**13
 # The most terms for one loop nest where no path will do, which is seconds on a CPU. No rewriting
 # gives NumPy's answer for integers that wrap, so larger calls compare 64-bit values instead.
 MOST_NEST_TERMS = 2**32
+_FEW_EXPONENTIALS = 2**11  # take less time than the calls around an ordinary product
+_OPERAND_BYTES = 2000  # of host memory, in what is kept of a contraction
 
 Range = tuple[float, float]
 
@@ -48,11 +58,12 @@ def dispatch_semiring(
     arguments: Arguments, operands: Sequence[Any], out: Any, scalars: tuple[Any, ...]
 ) -> Any:
     """Like `dispatch`, for the arguments of a primitive."""
-    described: Any = (settings.scoped.get(), *[(x.shape, x.dtype) for x in operands])
-    try:
-        contraction = _contraction(arguments, *described)
-    except TypeError:
-        contraction = _contraction(hashable(arguments), *described)
+    contraction = _contraction_of(arguments, operands)
+    if contraction.is_log_sum:
+        if any(isinstance(x, Wrapper) for x in (*operands, out)):
+            return NotImplemented
+        if (runner := contraction.products_for(operands)) is not None:
+            return runner(operands, out, scalars)
     if contraction.fixed is not None:
         return dispatch(contraction.fixed, operands, out, scalars)
     if any(has_own_dispatch(x) and not is_plain(type(x)) for x in (*operands, out)):
@@ -70,6 +81,24 @@ def dispatch_semiring(
             return dispatch(node, sources)
 
     return graph.evaluate(operands, run)[0]
+
+
+def kept_semiring_call(
+    arguments: Arguments, operands: Sequence[Any], out: Any
+) -> tuple[Runner, int] | None:
+    """Like `kept_call`. There is none if the method depends on the values."""
+    contraction = _contraction_of(arguments, operands)
+    if contraction.is_log_sum and (runner := contraction.products_for(operands)) is not None:
+        return runner, _OPERAND_BYTES * len(operands)
+    return None if contraction.fixed is None else kept_call(contraction.fixed, operands, out)
+
+
+def _contraction_of(arguments: Arguments, operands: Sequence[Any]) -> "_Contraction":
+    described: Any = (settings.scoped.get(), *[(x.shape, x.dtype) for x in operands])
+    try:
+        return _contraction(arguments, *described)
+    except TypeError:
+        return _contraction(hashable(arguments), *described)
 
 
 def request_for_any_values(request: Request, layouts: Sequence[Layout]) -> Request:
@@ -102,6 +131,26 @@ class _Contraction:
     shapes: tuple[tuple[int, ...], ...]
     operand_dtypes: tuple[np.dtype, ...]
     graphs: dict[Method, Graph[Fixed]] = field(default_factory=dict)
+    products: dict[type, Runner | None] = field(default_factory=dict)
+
+    @cached_property
+    def is_log_sum(self) -> bool:
+        is_long = len(self.shapes) > 1 and self.terms > _FEW_EXPONENTIALS
+        return is_long and self.request.operation.reduce == "logaddexp"
+
+    def products_for(self, operands: Sequence[Any]) -> Runner | None:
+        """Runs a log-sum-exp by ordinary products, for NumPy or CuPy arrays that gain by it."""
+        kind = type(operands[0])
+        if self.fixed is None or any(type(x) is not kind for x in operands):
+            return None
+        if kind not in self.products:
+            from tensoralg.runtime.log_sums.paths import by_products
+
+            described = self.request, self.expression, self.shapes, self.operand_dtypes
+            is_own = is_plain(kind) and not issubclass(kind, Placeholder)
+            on_gpu = kind is not np.ndarray
+            self.products[kind] = by_products(*described, on_gpu, self.fixed) if is_own else None
+        return self.products[kind]
 
     @cached_property
     def terms(self) -> int:
@@ -164,7 +213,7 @@ class _Contraction:
         )
 
 
-@CALLS.memoize(lambda *described: 2000 * len(described))
+@CALLS.memoize(lambda *described: _OPERAND_BYTES * len(described))
 def _contraction(arguments: Arguments, scoped: Any, *operands: tuple[Any, Any]) -> _Contraction:
     """`scoped` is only part of the key. Each operand is a shape and a dtype."""
     request, shapes = request_of(arguments), tuple([shape for shape, _ in operands])

@@ -15,13 +15,19 @@ from tensoralg.arrays.kinds import (
     split_call,
     unwrapped,
 )
+from tensoralg.caching import CALLS
 from tensoralg.planning.promotion import ABSENT, Kind
 from tensoralg.planning.subscripts import MAX_OPERANDS
+from tensoralg.runtime.dispatch import dispatch, kept_call
+from tensoralg.runtime.semirings import dispatch_semiring, kept_semiring_call
 
 _ONE, _ZERO = 1, 0  # the defaults of alpha and beta; a test for these objects is only a shortcut
 _NO_FACTORS = (ABSENT, ABSENT)
 _quickly = tuple.__new__
 _LISTS = frozenset({list, tuple})
+_FEW_OPERANDS = 8
+_KEPT_CALLS: dict[Any, Any] = {dispatch: kept_call, dispatch_semiring: kept_semiring_call}
+_scoped, _recent = settings.scoped.get, CALLS.recent.get
 
 
 def split(arguments: tuple[Any, ...]) -> tuple[Any, Sequence[Any]]:
@@ -53,10 +59,30 @@ def run(
             alpha, beta = read_number("alpha", alpha), read_number("beta", beta)
         kinds = (kind_of(alpha, 1), ABSENT if (kind := kind_of(beta, 0))[1] else kind)
         factors = (alpha, 0 if kind[1] else beta, *scales[1])
-        if any(type(x) in NUMBER_TYPES and not x for x in (alpha, *scales[1])):
-            options = _reading_every_operand(options, operands)
+        for factor in (alpha, *scales[1]):
+            if type(factor) in NUMBER_TYPES and not factor:
+                options = _reading_every_operand(options, operands)
+                break
     if type(unary) is list:
         unary = tuple(unary)
+    key: Any = None
+    if (
+        0 < len(operands) <= _FEW_OPERANDS
+        and type(operands[0]) is np.ndarray
+        and execute in _KEPT_CALLS
+    ):
+        # A tiny call would spend most of its time on the keys of the layers below.
+        try:
+            key = (form, unary, kinds, scales[0], _scoped(), out is None, *options.items())
+            for x in operands if out is None else (*operands, out):
+                key += (type(x), x.shape, x.strides, x.dtype)
+            entry = _recent(key)
+        except (AttributeError, TypeError):
+            key = None
+        else:
+            if entry is not None:
+                CALLS.hits += 1
+                return entry[0](operands, out, factors)
     try:
         out_dtype = None if out is None else out.dtype
         rest = (unary, tuple(options.items()), kinds + scales[0], out_dtype)
@@ -66,6 +92,8 @@ def run(
     else:
         result = execute(read, operands, out, factors)
         if result is not NotImplemented:
+            if key is not None and (entry := _KEPT_CALLS[execute](read, operands, out)):
+                CALLS.store(key, *entry)
             return result
 
     arrays = [_plain(f"operand {position}", x) for position, x in enumerate(operands)]

@@ -50,6 +50,7 @@ def read_scales(scales: Any, count: int) -> Scales:
         raise TypeError(f"scales must have a number for each operand: {scales!r}") from None
     if len(values) != count:
         raise ValueError(f"there are {count} operands but {len(values)} scales")
-    if not NUMBER_TYPES.issuperset(map(type, values)):
-        values = tuple([read_number("each scale", x) for x in values])
+    if NUMBER_TYPES.issuperset(map(type, values)):  # `kind_of`, without a call for each
+        return tuple([(type(value), value == 1) for value in values]), values
+    values = tuple([read_number("each scale", x) for x in values])
     return tuple([kind_of(value, 1) for value in values]), values

@@ -11,8 +11,8 @@ from tensoralg.arrays.protocols import Array
 from tensoralg.caching import KERNELS
 from tensoralg.engines.cuda.cublas_calls import GemmLauncher
 from tensoralg.engines.cuda.routes import data_type
+from tensoralg.engines.cuda.word_launches import word_launcher
 from tensoralg.kernels.gpu import row_sums
-from tensoralg.linalg.gpu.launches import word_launcher
 
 _PLAIN, _ADJOINT = 0, 2  # cublasOperation_t
 _ONE_PRODUCT = (1, 70, -1)  # a batch of one, CUBLAS_COMPUTE_64F and the default algorithm

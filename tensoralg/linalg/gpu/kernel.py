@@ -7,11 +7,11 @@ import numpy as np
 
 from tensoralg.arrays.protocols import Array
 from tensoralg.engines.cuda.device import hardware_of
+from tensoralg.engines.cuda.word_launches import word_launcher
 from tensoralg.engines.errors import RouteError
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.stacks.factorizations import MOST_THREADS, StackKernel, scratch_entries
 from tensoralg.kernels.stacks.teams import FLAG_BYTES, WORD_COUNT, leading_words
-from tensoralg.linalg.gpu.launches import word_launcher
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.rounding import ceil_div
 
