@@ -7,7 +7,6 @@ import numpy as np
 
 from tensoralg import settings
 from tensoralg.api.einsum import einsum
-from tensoralg.arrays.host import HOST
 from tensoralg.arrays.kinds import (
     TORCH_MARK,
     Wrapper,
@@ -16,15 +15,12 @@ from tensoralg.arrays.kinds import (
     refuse_unreadable,
     unwrapped,
 )
-from tensoralg.arrays.protocols import Runner
-from tensoralg.caching import CALLS
 from tensoralg.linalg.calls import decompose
-from tensoralg.linalg.factorization import Factorization, is_small_matrix
+from tensoralg.linalg.factorization import Factorization
+from tensoralg.linalg.host.small import small_matrix_results
 from tensoralg.linalg.splits import contraction_of, matricization_of
 from tensoralg.linalg.truncation import Truncation
-from tensoralg.planning.requests import Layout
 
-_scoped = settings.scoped.get
 _quickly: Any = tuple.__new__  # makes a named tuple in a third of the time
 
 
@@ -165,24 +161,14 @@ def _factors(given: tuple[Any, ...], arguments: Sequence[Any]) -> list[Any]:
 
 def _of_stack(read: FactorizationArguments, a: Any) -> list[Any]:
     if type(a) is np.ndarray:
-        if is_small_matrix(read.kind, a.shape) and not read.options and _scoped() is None:
-            try:
-                run = _small_matrix_runner(read, a.dtype)
-            except TypeError:  # the usual way names the keyword that cannot be hashed
-                return decompose(read, a)
-            return run((a,), None, ())
+        if (results := small_matrix_results(read, a, read.kind == "eigh")) is not None:
+            return results
     elif hasattr(a, TORCH_MARK):
         from tensoralg.linalg import autograd
 
         if autograd.needs_derivatives(a):
             return autograd.factorize(read.request(settings.current()), a)
     return decompose(read, a)
-
-
-@CALLS.memoize(3000)
-def _small_matrix_runner(read: FactorizationArguments, dtype: np.dtype) -> Runner:
-    """One serves every shape, since binding a call takes longer than solving such a matrix."""
-    return read.request(settings.DEFAULTS).bind(HOST, [Layout.dense((2, 2), dtype)], None).run
 
 
 def _of_split(read: FactorizationArguments, text: str, *operands: Any) -> list[Any]:

@@ -8,6 +8,7 @@ from tensoralg import settings
 from tensoralg.arrays.kinds import has_own_dispatch
 from tensoralg.linalg.calls import decompose
 from tensoralg.linalg.eig.method import Eig
+from tensoralg.linalg.host.small import small_matrix_results
 
 
 class EigArguments(NamedTuple):
@@ -50,8 +51,11 @@ def eigvals(a: Any, **options: Any) -> Any:
 
 
 def _decompose(a: Any, wants_vectors: bool, options: dict[str, Any]) -> list[Any]:
+    read = EigArguments(wants_vectors, tuple(options.items()))
+    if type(a) is np.ndarray:
+        return small_matrix_results(read, a, is_square=True) or decompose(read, a)
     if not has_own_dispatch(a):
-        return decompose(EigArguments(wants_vectors, tuple(options.items())), a)
+        return decompose(read, a)
     with settings.options(**options):
         results = np.linalg.eig(a) if wants_vectors else [np.linalg.eigvals(a)]
     return [x if x.dtype.kind == "c" else x + 0j for x in results]

@@ -39,6 +39,10 @@ class Decomposition(ABC):
     def solver(self, stack: Layout, gpu: int | None) -> Solver:
         """For stacks of this shape and dtype with any strides, on that GPU or else on the host."""
 
+    @abstractmethod
+    def small_solver(self, dtype: np.dtype) -> Callable[[np.ndarray], list[Any]]:
+        """Gives the results for one small, finite matrix on the host, or raises LinAlgError."""
+
     def request(self, scoped: Options) -> "Decomposition":
         return self
 

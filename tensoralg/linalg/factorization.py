@@ -2,16 +2,18 @@
 
 import functools
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tensoralg.arrays.protocols import Array
+from tensoralg.engines.cpu.quiet import quiet
 from tensoralg.linalg import stacks
 from tensoralg.linalg.calls import Decomposition, Solver, matrix_dtype
 from tensoralg.linalg.host import solver as host
+from tensoralg.linalg.host import whole
 from tensoralg.linalg.truncation import (
     Transfers,
     Truncation,
@@ -19,16 +21,10 @@ from tensoralg.linalg.truncation import (
     truncated_svd,
     weighted,
 )
+from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.requests import Layout
 
-
-def is_small_matrix(kind: str, shape: tuple[int, ...]) -> bool:
-    """Under the default options, all such matrices on the host get the same solver."""
-    return (
-        len(shape) == 2
-        and 0 < shape[0] * shape[1] <= host.SMALL_ENTRIES
-        and (kind != "eigh" or shape[0] == shape[1])
-    )
+_ON_HOST = Transfers(np.asarray, np.asarray, np.copy)
 
 
 @dataclass(frozen=True)
@@ -52,13 +48,35 @@ class Factorization(Decomposition):
         solve = self._factor_solver(stack, gpu, xp)
         if not (self.truncation or self.absorb or self.normalize):
             return solve
-        transfers = Transfers(np.asarray if gpu is None else xp.asnumpy, xp.asarray, xp.copy)
+        transfers = _ON_HOST if gpu is None else Transfers(xp.asnumpy, xp.asarray, xp.copy)
 
         def solve_and_finish(a: Array) -> Sequence[Any]:
             *factors, statuses = solve(a)
             return [statuses] if statuses.any() else [*self.finished(factors, transfers), statuses]
 
         return solve_and_finish
+
+    def small_solver(self, dtype: np.dtype) -> Callable[[np.ndarray], list[Any]]:
+        driver, truncation = getattr(whole, self.kind), self.truncation
+        is_weighted, real = self.absorb or self.normalize, real_dtype(dtype).type
+
+        def as_a_stack(a: np.ndarray) -> list[Any]:
+            return [x[0] for x in quiet().run(self.finished, driver(a[None]), _ON_HOST)]
+
+        def truncated(a: np.ndarray) -> list[Any]:
+            u, s, vh = driver(a)
+            rank, discarded = truncation.of_few(s.tolist())
+            u, s, vh = u[:, :rank], s[:rank], vh[:rank]
+            if is_weighted:
+                stacks = u[None], s[None], vh[None]
+                u, s, vh = (
+                    x[0] for x in quiet().run(weighted, *stacks, self.absorb, self.normalize)
+                )
+            return [u, s, vh, real(discarded)]
+
+        if truncation and self.kind == "svd":
+            return truncated
+        return as_a_stack if truncation or is_weighted else lambda a: [*driver(a)]
 
     def finished(self, factors: Sequence[Array], transfers: Transfers) -> Sequence[Array]:
         if self.truncation:

@@ -1,5 +1,7 @@
 """How many values a factorisation keeps, and what becomes of them."""
 
+import itertools
+import math
 import numbers
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -64,6 +66,21 @@ class Truncation:
             tails = np.cumsum(relative[..., ::-1] ** 2, axis=-1)[..., ::-1]
             kept &= (tails >= self.max_discarded * tails[..., :1]) & (tails > 0)
         return min(most, max(1, int(kept.sum(axis=-1).max())))
+
+    def of_few(self, magnitudes: list[float]) -> tuple[int, float]:
+        """The `rank` and the discarded weight of one matrix whose largest value is not zero.
+
+        For a few values, Python takes a fifth of the time of NumPy.
+        """
+        largest, rank = magnitudes[0], self.most(len(magnitudes))
+        while rank > 1 and magnitudes[rank - 1] / largest < self.cutoff:
+            rank -= 1
+        if self.max_discarded:
+            relative = [x / largest for x in magnitudes[::-1]]
+            tails = list(itertools.accumulate([x * x for x in relative]))[::-1]
+            while rank > 1 and not 0 < tails[rank - 1] >= self.max_discarded * tails[0]:
+                rank -= 1
+        return rank, (math.hypot(*magnitudes[rank:]) / math.hypot(*magnitudes)) ** 2
 
 
 # A solver may give fewer vectors than values. The values past its vectors then stand for what it

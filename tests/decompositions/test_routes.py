@@ -157,3 +157,32 @@ def test_lapack_takes_over_from_a_kernel_that_is_unfinished_or_missing(patch):
     patch(processor, "FAMILY", None)
     ta.clear_caches()
     assert all(map(np.array_equal, ta.eigh(stack), expected))
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        dict(max_rank=2),
+        dict(cutoff=0.25),
+        dict(max_discarded=0.05),
+        dict(max_rank=3, cutoff=1e-3, max_discarded=1e-30, absorb="both", normalize=True),
+        dict(absorb="left"),
+    ],
+)
+@pytest.mark.parametrize("values", [[4, 2, 1, 0.5], [1, 1, 1, 1], [3, 0, 0, 0], [1, 1e-9, 0, 0]])
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_one_small_matrix_is_truncated_as_in_a_stack(keywords, values, dtype):
+    a = np.diag(values).astype(dtype)
+    alone, stacked = ta.svd(a, **keywords), ta.svd(a[None], **keywords)
+    for got, wanted in zip((*alone, alone.discarded), (*stacked, stacked.discarded)):
+        assert (got.shape, got.dtype) == (wanted.shape[1:], wanted.dtype)
+        np.testing.assert_allclose(got, wanted[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize("function", [ta.svd, ta.qr, ta.eigh, ta.eig])
+@pytest.mark.parametrize("scale", [1e-200, 1, 1e200])
+def test_one_small_matrix_reports_no_floating_point_error(function, scale):
+    a = scale * np.array([[2.0, 1e-100], [1e-100, 3]])
+    with np.errstate(all="raise"):
+        for got, wanted in zip(function(a), function(a[None])):
+            assert np.array_equal(got, wanted[0])

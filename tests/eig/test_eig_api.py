@@ -124,11 +124,11 @@ def test_a_call_is_bound_once_for_each_layout_and_options(monkeypatch):
     monkeypatch.setattr(Eig, "solver", lambda *given: bound.append(given) or solver(*given))
     ta.clear_caches()
     for scale in (1.0, 2.0):
-        a = scale * np.eye(3)
+        a = scale * np.eye(3)[None]
         with ta.options(threads=1):
             ta.eigvals(a)
-        assert ta.eig(a)[0].tolist() == ta.eigvals(a).tolist() == [scale] * 3
-        assert ta.eigvals(a.tolist()).tolist() == [scale] * 3
+        assert ta.eig(a)[0].tolist() == ta.eigvals(a).tolist() == [[scale] * 3]
+        assert ta.eigvals(a.tolist()).tolist() == [[scale] * 3]
         assert len(bound) == 3
     ta.clear_caches()
     ta.eig(a)

@@ -10,7 +10,7 @@ import numpy as np
 
 from tensoralg.kernels import ir, numbers
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.stacks import householder, jacobi
+from tensoralg.kernels.stacks import householder, jacobi, schur
 from tensoralg.kernels.stacks.arithmetic import (
     conjugate,
     largest_part,
@@ -29,13 +29,18 @@ MOST_THREADS = 256
 # A status is 0 for a matrix that is solved. Those that were solved beside an unfinished one count
 # as unfinished too.
 NOT_FINITE, UNFINISHED = 1, 2
+_GENERAL = ("eig", "eigvals")
 
 
 @dataclass(frozen=True)
 class StackKernel:
-    """An SVD needs at least as many rows as columns, and eigh reads the lower triangle."""
+    """An SVD needs at least as many rows as columns, and eigh reads the lower triangle.
 
-    kind: str  # "svd", "qr" or "eigh"
+    The kinds for general eigenvalues run on a CPU, in complex128. Their "real_" forms are for
+    matrices with no imaginary part.
+    """
+
+    kind: str  # "svd", "qr", "eigh", "eig", "eigvals", "real_eig" or "real_eigvals"
     dtype: np.dtype
     together: int  # the lanes of a CPU's vector, or the matrices of a GPU's block
     on_gpu: bool
@@ -43,13 +48,18 @@ class StackKernel:
     def build(self) -> ir.Kernel:
         team = ThreadTeam(self.together) if self.on_gpu else VectorTeam(self.together)
         with team.matrices() as matrices:
-            getattr(_Writer(team, self.dtype, matrices), self.kind)()
+            writer = _Writer(team, self.dtype, matrices)
+            if self.kind.endswith(_GENERAL):
+                writer.eig(self.kind.endswith("eig"), self.kind.startswith("real"))
+            else:
+                getattr(writer, self.kind)()
         return ir.Kernel(f"stacked {self.kind}", team.kernel.body, 8 * WORD_COUNT, MOST_THREADS)
 
 
 def scratch_entries(kind: str, rows: int, columns: int) -> int:
-    """For one matrix: its copy, two lines, and the rotations' product if there is one."""
-    return ((rows | 1) + 2 + (0 if kind == "qr" else columns | 1)) * columns
+    """For one matrix: its copy, a few lines, and the rotations' product if there is one."""
+    lines = 2 + kind.endswith(_GENERAL)
+    return ((rows | 1) + lines + (0 if kind == "qr" else columns | 1)) * columns
 
 
 class _Writer:
@@ -122,6 +132,19 @@ class _Writer:
         self._write(0, real_dtype(self._dtype), 1, a.columns, lambda _, j: scaled(values[j], scale))
         self._write(1, self._dtype, a.rows, a.columns, lambda i, j: v.column(j)[i])
         self._report(is_unfinished)
+
+    def eig(self, wants_vectors: bool, is_real: bool) -> None:
+        team, n, scale = self._team, self._columns, self._normalize()
+        values, v = (
+            self._scratch.matrix(team.index(1), n),
+            self._identity() if wants_vectors else None,
+        )
+        solver = schur.Solver(team, self._a, v, (self._values, self._weights))
+        is_doubtful = solver.solve(values, is_real)
+        self._write(0, self._dtype, 1, n, lambda _, j: scaled(values.column(j)[0], scale))
+        if v is not None:
+            self._write(1, self._dtype, n, n, lambda i, j: v.column(j)[i])
+        self._report(is_doubtful)
 
     def _fold(self, step: Callable[[Value, Number], Value]) -> Value:
         """Over all entries: each member takes its columns, then all take the results."""

@@ -1,69 +1,84 @@
-"""Stacks on the host: LAPACK through NumPy, with a share of the matrices for each core."""
+"""Stacks on the host: a kernel for many small matrices, and LAPACK for any others."""
 
 import functools
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
-from tensoralg.engines.cpu.threads import run_parallel
-from tensoralg.linalg.drivers import power_of_two_near
-from tensoralg.linalg.eig.outcome import Outcome, blank_outcome
-from tensoralg.linalg.host.shares import blas_limit, smallest_share, split_evenly, worker_count
+from tensoralg.engines.errors import RouteError
+from tensoralg.linalg import drivers
+from tensoralg.linalg.calls import Solver
+from tensoralg.linalg.drivers import Driver
+from tensoralg.linalg.host import shares, whole
 from tensoralg.linalg.statuses import Status
+from tensoralg.planning.dtypes import COMPLEX128, FLOAT64
+from tensoralg.planning.requests import Layout
+from tensoralg.settings import Options
 
-# Pieces bound NumPy's temporary results, and the work to redo when a matrix fails.
-_ENTRIES_PER_PIECE = 2**18
-
-
-def solve(stack: np.ndarray, wants_vectors: bool, threads: int | None) -> Outcome:
-    count, n, _ = stack.shape
-    outcome = blank_outcome(np, stack, wants_vectors)
-    finite = np.isfinite(stack)
-    if not finite.all():
-        outcome.statuses[~finite.all(axis=(1, 2))] = Status.NOT_FINITE
-        return outcome
-
-    smallest = smallest_share(n**2, n**3 if wants_vectors else n)
-    workers = worker_count(count, smallest, threads)
-    piece = max(smallest, _ENTRIES_PER_PIECE // n**2)
-
-    def solve_share(start: int, stop: int) -> None:
-        for first, last in split_evenly(start, stop, max(1, (stop - start) // piece)):
-            _solve_piece(stack, outcome, first, last)
-
-    with blas_limit(n, 1 if workers > 1 else threads):
-        if workers > 1:
-            run_parallel(
-                [functools.partial(solve_share, *s) for s in split_evenly(0, count, workers)]
-            )
-        else:
-            solve_share(0, count)
-    return outcome
+_FEWEST_FOR_KERNEL, _LARGEST_FOR_KERNEL = 64, 16
 
 
-def _solve_piece(stack: np.ndarray, outcome: Outcome, start: int, stop: int) -> None:
-    piece = slice(start, stop)
-    if _converges(stack[piece], outcome, piece):
-        return
-    if stop - start > 1:  # NumPy does not say which matrix failed
-        for half in split_evenly(start, stop, 2):
-            _solve_piece(stack, outcome, *half)
-        return
-    # Some builds of LAPACK give up on matrices of extreme scale.
-    largest = max(np.abs(stack[piece].real).max(), np.abs(stack[piece].imag).max())
-    scale = power_of_two_near(largest)
-    if _converges(stack[piece] / scale, outcome, piece):
-        outcome.values[piece] *= scale
-    else:
-        outcome.statuses[start] = Status.NOT_CONVERGED
+def solver(layout: Layout, wants_vectors: bool, options: Options) -> Solver:
+    count, n, _ = layout.shape
+    solve = _lapack_solver(n, wants_vectors, options.threads)
+    if options.engine == "auto" and count >= _FEWEST_FOR_KERNEL and 1 < n <= _LARGEST_FOR_KERNEL:
+        solve = _kernel_solver(layout, wants_vectors, options.threads, solve)
+    if layout.dtype.char in "dD":
+        return solve
+
+    def solve_in_double(stack: np.ndarray) -> Sequence[Any]:
+        *results, statuses = solve(stack.astype(np.promote_types(stack.dtype, FLOAT64)))
+        return [*[x.astype(np.complex64) for x in results], statuses]
+
+    return solve_in_double
 
 
-def _converges(matrices: np.ndarray, outcome: Outcome, piece: slice) -> bool:
-    """If so, their results are written to this piece of the outcome."""
+def _lapack_solver(n: int, wants_vectors: bool, threads: int | None) -> Solver:
+    driver = whole.eig if wants_vectors else whole.eigvals
+    in_turn = [driver, functools.partial(_rescaled, driver)]
+    smallest = shares.smallest_share(n**2, n**3 if wants_vectors else n)
+
+    def solve_share(stack: np.ndarray) -> Sequence[Any]:
+        return drivers.run_in_turn(in_turn, stack, np)
+
+    def solve(stack: np.ndarray) -> Sequence[Any]:
+        finite = np.isfinite(stack)
+        if np.count_nonzero(finite) < finite.size:
+            return [np.where(finite.all(axis=(1, 2)), Status.SOLVED, Status.NOT_FINITE)]
+        return shares.solve_on_threads(solve_share, stack, smallest, threads)
+
+    return solve
+
+
+def _rescaled(driver: Driver, stack: np.ndarray) -> Sequence[np.ndarray]:
+    """Some builds of LAPACK give up on matrices of extreme scale."""
+    largest = np.maximum(abs(stack.real), abs(stack.imag)).max(axis=(1, 2))
+    scales = drivers.power_of_two_near(largest)[:, None]
+    values, *vectors = driver(stack / scales[:, None])
+    return [values * scales, *vectors]
+
+
+def _kernel_solver(
+    layout: Layout, wants_vectors: bool, threads: int | None, lapack: Solver
+) -> Solver:
+    """LAPACK takes each matrix that the kernel leaves, or all if there is no kernel."""
+    from tensoralg.linalg.host.kernel import launcher
+
+    kind = "real_" * (layout.dtype.kind != "c") + ("eig" if wants_vectors else "eigvals")
+    shapes = [layout.shape[:2], layout.shape][: 1 + wants_vectors]
     try:
-        if outcome.vectors is None:
-            outcome.values[piece] = np.linalg.eigvals(matrices)
-        else:
-            outcome.values[piece], outcome.vectors[piece] = np.linalg.eig(matrices)
-    except np.linalg.LinAlgError:
-        return False
-    return True
+        launch = launcher(kind, Layout.dense(layout.shape, COMPLEX128), threads)
+    except RouteError:
+        return lapack
+
+    def solve(stack: np.ndarray) -> Sequence[Any]:
+        results = [np.empty(shape, COMPLEX128) for shape in shapes]
+        statuses = launch(stack.astype(COMPLEX128, copy=False), results)
+        if len(left := np.flatnonzero(statuses)):
+            *others, statuses[left] = lapack(stack[left])
+            for result, other in zip(results, others):
+                result[left] = other
+        return [*results, statuses]
+
+    return solve

@@ -7,6 +7,7 @@ import cupyx
 import numpy as np
 from nvmath.bindings import cusolver, cusolverDn
 
+from tensoralg.arrays.host import HOST
 from tensoralg.engines.cuda import routes
 from tensoralg.linalg.eig import cpu
 from tensoralg.linalg.eig.launch import require_memory
@@ -53,16 +54,16 @@ def solve(stack: Any, wants_vectors: bool, options: Options) -> Outcome:
         # This also waits until the workspace is no longer in use.
         failed = np.flatnonzero(infos.get()).tolist()
     for index in failed:
-        _redo_with_lapack(stack, outcome, slice(index, index + 1), options.threads)
+        _redo_with_lapack(stack, outcome, slice(index, index + 1), options)
     return outcome
 
 
-def _redo_with_lapack(stack: Any, outcome: Outcome, piece: slice, threads: int | None) -> None:
-    redone = cpu.solve(stack[piece].get(), outcome.vectors is not None, threads)
-    outcome.statuses[piece] = redone.statuses
-    outcome.values[piece].set(redone.values)
-    if outcome.vectors is not None:
-        outcome.vectors[piece].set(redone.vectors)
+def _redo_with_lapack(stack: Any, outcome: Outcome, piece: slice, options: Options) -> None:
+    matrix = stack[piece].get()
+    solve = cpu.solver(HOST.layout(matrix), outcome.vectors is not None, options)
+    *redone, outcome.statuses[piece] = solve(matrix)
+    for target, result in zip(outcome[:2], redone):
+        target[piece].set(np.ascontiguousarray(result))
 
 
 def _unpack(packed: Any, values: Any, vectors: Any) -> None:

@@ -1,12 +1,15 @@
 """Which stacks have eigenvalues, and which solver finds them."""
 
 import sys
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from tensoralg.linalg.calls import Decomposition, Solver, matrix_dtype
 from tensoralg.linalg.eig.outcome import blank_outcome
+from tensoralg.linalg.host import whole
 from tensoralg.planning.requests import Layout
 
 
@@ -28,7 +31,14 @@ class Eig(Decomposition):
         if gpu is None:
             from tensoralg.linalg.eig import cpu
 
-            return lambda a: cpu.solve(a, self.wants_vectors, self.options.threads)
+            return cpu.solver(stack, self.wants_vectors, self.options)
         from tensoralg.linalg.eig import cuda
 
         return cuda.solver(stack, gpu, self.wants_vectors, self.options)
+
+    def small_solver(self, dtype: np.dtype) -> Callable[[np.ndarray], list[Any]]:
+        driver = whole.eig if self.wants_vectors else whole.eigvals
+        if dtype.char in "dD":
+            return lambda a: [*driver(a)]
+        double = np.promote_types(dtype, np.float64)
+        return lambda a: [x.astype(np.complex64) for x in driver(a.astype(double))]

@@ -1,9 +1,16 @@
 """Shares the matrices of a stack among the cores."""
 
 import contextlib
+import functools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
 
 from tensoralg.engines.cpu.blas_pool import limited_blas
-from tensoralg.engines.cpu.threads import thread_count
+from tensoralg.engines.cpu.threads import run_parallel, thread_count
+from tensoralg.linalg.calls import Solver
+from tensoralg.linalg.drivers import joined
 from tensoralg.planning.rounding import ceil_div
 
 # LAPACK takes about 0.25 us for each entry of a small matrix, so this is half a millisecond.
@@ -21,6 +28,24 @@ def smallest_share(entries: int, result_entries: int) -> int:
     )
 
 
+def solve_on_threads(
+    solve: Solver, stack: np.ndarray, smallest: int, threads: int | None, is_serial: bool = False
+) -> Sequence[Any]:
+    """Each thread takes at least `smallest` matrices. `is_serial` holds BLAS to one thread."""
+    workers = worker_count(len(stack), smallest, threads)
+    if workers == 1 and threads is None and not is_serial:
+        return solve(stack)
+    outcomes: list[Any] = [None] * workers
+
+    def solve_share(worker: int, start: int, stop: int) -> None:
+        outcomes[worker] = solve(stack[start:stop])
+
+    with _blas_limit(max(stack.shape[1:]), 1 if workers > 1 or is_serial else threads):
+        bounds = split_evenly(0, len(stack), workers)
+        run_parallel([functools.partial(solve_share, i, *x) for i, x in enumerate(bounds)])
+    return joined(outcomes, np) if workers > 1 else outcomes[0]
+
+
 def worker_count(count: int, smallest: int, threads: int | None) -> int:
     return min(count // smallest, thread_count(threads)) if count > smallest else 1
 
@@ -30,7 +55,7 @@ def split_evenly(start: int, stop: int, parts: int) -> list[tuple[int, int]]:
     return [(start + length * i // parts, start + length * (i + 1) // parts) for i in range(parts)]
 
 
-def blas_limit(n: int, threads: int | None) -> contextlib.AbstractContextManager[None]:
+def _blas_limit(n: int, threads: int | None) -> contextlib.AbstractContextManager[None]:
     if threads is None or n < _SMALLEST_THREADED_BY_BLAS:
         return contextlib.nullcontext()
     return limited_blas(min(threads, thread_count(None)))

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.engines.cpu.threads import run_parallel
 from tensoralg.linalg import drivers
 from tensoralg.linalg.calls import Solver
 from tensoralg.linalg.drivers import Driver, narrowed, one_by_one
@@ -50,27 +49,9 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
             return drivers.run_in_turn(in_turn, stack, np)
         return drivers.run_scaled(kind, in_turn, stack, abs(stack).max(axis=(1, 2)), np)
 
-    def solve_shares(stack: np.ndarray, workers: int) -> Sequence[Any]:
-        outcomes: list[Any] = [None] * workers
-
-        def solve_share(worker: int, start: int, stop: int) -> None:
-            outcomes[worker] = solve(stack[start:stop])
-
-        bounds = shares.split_evenly(0, count, workers)
-        run_parallel([functools.partial(solve_share, i, *x) for i, x in enumerate(bounds)])
-        return drivers.joined(outcomes, np)
-
-    entries, side = rows * columns, max(rows, columns)
-    is_slowed_by_threads = SMALL_ENTRIES < entries < _ENTRIES_WORTH_BLAS_THREADS and (
+    entries = rows * columns
+    is_serial = SMALL_ENTRIES < entries < _ENTRIES_WORTH_BLAS_THREADS and (
         kind != "eigh" or layout.dtype.kind == "c"
     )
-    if count == 1 and threads is None and not is_slowed_by_threads:
-        return solve
     smallest = shares.smallest_share(entries, entries) * (_QR_SPEED if kind == "qr" else 1)
-
-    def solve_on_threads(stack: np.ndarray) -> Sequence[Any]:
-        workers = shares.worker_count(count, smallest, threads)
-        with shares.blas_limit(side, 1 if workers > 1 or is_slowed_by_threads else threads):
-            return solve_shares(stack, workers) if workers > 1 else solve(stack)
-
-    return solve_on_threads
+    return lambda stack: shares.solve_on_threads(solve, stack, smallest, threads, is_serial)

@@ -32,6 +32,12 @@ def _numpy_loop(name: str, public: Driver) -> Driver:
 
 svd = _numpy_loop("svd_s", lambda stack: np.linalg.svd(stack, full_matrices=False))
 eigh = _numpy_loop("eigh_lo", np.linalg.eigh)
+_eigvals: Any = _numpy_loop("eigvals", lambda stack: np.linalg.eigvals(stack) + 0j)  # type: ignore[arg-type, return-value]
+eig = _numpy_loop("eig", lambda stack: [x + 0j for x in np.linalg.eig(stack)])
+
+
+def eigvals(stack: np.ndarray) -> Sequence[np.ndarray]:
+    return [_eigvals(stack)]
 
 
 def qr(stack: np.ndarray) -> Sequence[np.ndarray]:
@@ -42,10 +48,10 @@ def qr(stack: np.ndarray) -> Sequence[np.ndarray]:
 
 def _small_qr(stack: np.ndarray) -> Sequence[np.ndarray]:
     """The loops behind ``numpy.linalg.qr``, which take only double precision."""
-    dtype, (_, rows, columns) = stack.dtype, stack.shape
+    dtype, (rows, columns) = stack.dtype, stack.shape[-2:]
     packed = stack.astype(complex if dtype.kind == "c" else float, order="C")
     q = _umath_linalg.qr_reduced(packed, _umath_linalg.qr_r_raw(packed))
-    r = np.where(_upper_triangle(min(rows, columns), columns), packed[:, :columns], 0.0)
+    r = np.where(_upper_triangle(min(rows, columns), columns), packed[..., :columns, :], 0.0)
     return q.astype(dtype, copy=False), r.astype(dtype, copy=False)
 
 
