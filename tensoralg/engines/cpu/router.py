@@ -16,7 +16,7 @@ from tensoralg.settings import Options
 # A step with less than this never waits for a compiler: NumPy takes about 10 us for either.
 # OpenBLAS does not wake its threads for so few products, so they never spin beside ours.
 _LARGE_ELEMENTS, _LARGE_PRODUCTS = 2**16, 2**19
-_LARGE_SEMIRING_POINTS = 2**9  # NumPy needs several calls and a temporary for such a product
+_LARGE_SEMIRING_TERMS = 2**11  # NumPy needs several calls and a temporary for such a product
 _FREE_CHAINS, _ELEMENTS_PER_CHAIN = 24, 2**17
 
 
@@ -56,10 +56,8 @@ class HostRouter(Router):
 
 
 def _is_large(step: Step) -> bool:
-    is_semiring = step.kind == "contract" and step.formula.reduce in NumPy.REDUCTION_SLOWDOWNS
-    if is_semiring and step.points >= _LARGE_SEMIRING_POINTS:
-        return True
-    if step.points * NumPy.REDUCTION_SLOWDOWNS.get(step.formula.reduce, 0) >= _LARGE_ELEMENTS:
+    least = _LARGE_SEMIRING_TERMS if step.kind == "contract" else _LARGE_ELEMENTS
+    if step.points * NumPy.REDUCTION_SLOWDOWNS.get(step.formula.reduce, 0) >= least:
         return True
     if sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
         return True
