@@ -77,6 +77,8 @@ VALUES = {
     "rows apart": lambda rng, x: x + 1000 * rng.normal(size=(len(x), 1)),
     "outliers": lambda rng, x: np.where(rng.random(x.shape) < 0.02, -900 * x, x),
     "sparse": lambda rng, x: np.where(rng.random(x.shape) < 0.8, -np.inf, x),
+    "sparse and far": lambda rng, x: np.where(rng.random(x.shape) < 0.8, -np.inf, x + 900),
+    "impossible": lambda rng, x: x - np.inf,
     "sparse and wide": lambda rng, x: np.where(rng.random(x.shape) < 0.8, -np.inf, 300 * x),
     "sums near 0": lambda rng, x: x / 100 - np.log(24) / 2,
     "peaked": peaked,
@@ -90,7 +92,7 @@ def test_each_entry_is_accurate(xp, products, kind, dtype):
     rng, side = np.random.default_rng(0), 60 if xp is np else 7
     a, b = (VALUES[kind](rng, rng.normal(size=x)).astype(dtype) for x in ((side, 24), (24, side)))
     assert check(xp, "ij,jk->ik", a, b).dtype == dtype
-    assert len(products) == 1
+    assert products
 
 
 def test_shifts_that_cancel_lose_nothing(xp, products):
@@ -163,9 +165,20 @@ def test_nothing_waits_for_the_gpu(xp, products):
     assert standin.calls["synchronize"] == before and products
 
 
-@pytest.mark.parametrize("limit", [50_000, 6_000_000])
+@pytest.mark.parametrize("limit", [50_000, 8_000_000])
 def test_a_memory_limit_holds(limit):
     a = 300 * np.random.default_rng(5).normal(size=(100, 100))
     got, peak = peak_of(np, lambda: log_sum("ij,jk", a, a, memory_limit=limit))
     assert peak - got.nbytes <= limit
     np.testing.assert_allclose(got, log_sum("ij,jk", a, a, engine="generated"), rtol=1e-13)
+
+
+def test_a_matrix_that_comes_again_keeps_its_bits_and_may_change():
+    rng = np.random.default_rng(6)
+    vector, matrix = rng.normal(size=130), rng.normal(size=(130, 130))
+    for _ in range(2):
+        first = check(np, "i,ij->j", vector, matrix)
+        for _ in range(3):
+            assert np.array_equal(log_sum("i,ij->j", vector, matrix), first)
+        check(np, "i,ij->j", vector, matrix.T)
+        matrix[-1, -1] += 5

@@ -25,7 +25,7 @@ from tensoralg.runtime.dispatch import Fixed, dispatch
 from tensoralg.runtime.log_sums.pairs import EXACT, Pair, call_of
 
 _Step = Callable[[list[Array]], Array]
-_COPIES = 8  # of a pair's operands and result, at most: exponentials, tests and indices
+_COPIES = 16  # of a pair's operands and result, at most: exponentials, tests and indices
 
 
 def by_products(
