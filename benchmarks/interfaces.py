@@ -42,6 +42,8 @@ class Function:
     on_tensors: bool = False
     is_einsum: bool = False
     is_real: bool = False
+    on_torch: bool = True
+    shrink: int = 1  # of the medium and large sizes, for work that takes long on each element
 
 
 def einsum(subscripts):
@@ -54,6 +56,20 @@ def einsum(subscripts):
         on_tensors=True,
         is_einsum=True,
     )
+
+
+def shifted_product(xp, a, b):
+    rows, columns = a.max(1, keepdims=True), b.max(0, keepdims=True)
+    return xp.log(xp.exp(a - rows) @ xp.exp(b - columns)) + rows + columns
+
+
+def residual(a, b):
+    return np.tanh(a @ b) @ b.T - 0.5 * a * a.sum(0)
+
+
+def own(subscripts, stock, ours, **keywords):
+    """A function that is only timed on the device's own arrays."""
+    return Function(subscripts, stock, ours, on_torch=False, **keywords)
 
 
 EXPRESSIONS = "bij,bjk->bik aic,cjb->abij ij,jk,kl->il bi,ijk,bj->bk ij,ij->ij ijk->j ij,ij->"
@@ -94,6 +110,34 @@ FUNCTIONS = {
         "ij,i->ij",
         lambda xp, a, b: a + b[:, None],
         lambda a, b: ta.elementwise("ij,i->ij", a, b, op="add"),
+    ),
+    "log-sum-exp": own(
+        "ij,jk->ik",
+        shifted_product,
+        lambda a, b: ta.contract("ij,jk->ik", a, b, semiring="log-sum-exp"),
+        is_real=True,
+    ),
+    "max-plus": own(
+        "i,ij->j",
+        lambda xp, a, b: (a[:, None] + b).max(0),
+        lambda a, b: ta.contract("i,ij->j", a, b, semiring="max-plus"),
+        is_real=True,
+    ),
+    "jit": own("ij,jk->ij", lambda xp, a, b: residual(a, b), ta.jit(residual), is_real=True),
+    # Signs and orders are each solver's choice, so only what does not depend on them is compared.
+    "svd": own(
+        "ij->",
+        lambda xp, a: xp.linalg.svd(a, full_matrices=False)[1],
+        lambda a: ta.svd(a).S,
+        shrink=30,
+    ),
+    "qr": own("ij->", lambda xp, a: abs(xp.linalg.qr(a)[1]), lambda a: abs(ta.qr(a).R), shrink=30),
+    "eigh": own("bii->", lambda xp, a: xp.linalg.eigh(a)[0], lambda a: ta.eigh(a)[0], shrink=100),
+    "eig": own(
+        "bii->",
+        lambda xp, a: abs(xp.linalg.eig(a)[0]).sum(1),
+        lambda a: abs(ta.eig(a)[0]).sum(1),
+        shrink=100,
     ),
     "matmul": Function("ij,jk->ik", lambda xp, a, b: a @ b),
     "dot": Function("ij,j->i", lambda xp, a, b: xp.dot(a, b)),
@@ -151,7 +195,7 @@ def tensor(function, arrays, xp):
 def pytorch(function, arrays, xp):
     import torch
 
-    if function.ours is None:
+    if function.ours is None or not function.on_torch:
         return None
     tensors = list(map(torch.from_dlpack, arrays))
     stock = functools.partial(function.in_torch or function.stock, torch, *tensors)
@@ -212,6 +256,7 @@ def measure(device, interfaces, names, sizes, seed):
             for size in sizes:
                 generator = random.Random(f"{seed} {name} {interface.__name__} {size}")
                 elements = SIZES[size][device.name == "cuda"]
+                elements //= 1 if size == "small" else function.shrink
                 shapes = draw_shapes(function.subscripts, elements, generator)
                 dtype = generator.choice(DTYPES[: -1 if function.is_real else None])
                 arrays = [device.random(shape, dtype, n) for n, shape in enumerate(shapes)]

@@ -289,7 +289,7 @@ SMALL_CALLS: dict[Any, tuple[Callable[..., Any], int, float]] = {
     np.vdot: (_undispatched(np.vdot), 2, 2**24),
     np.outer: (_undispatched(np.outer), 2, 2**12),
     np.transpose: (lambda a, axes=None: a.transpose(axes), 1, np.inf),
-    np.trace: (_undispatched(np.trace), 1, 2**12),
+    np.trace: (_undispatched(np.trace), 1, 2**18),
     np.sum: (_reducing(np.add), 1, 2**9),
     np.prod: (_reducing(np.multiply), 1, 2**9),
     **dict.fromkeys([np.max, np.amax], (_reducing(np.maximum), 1, 2**9)),
