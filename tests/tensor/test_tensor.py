@@ -217,3 +217,24 @@ def test_rows_are_views_even_in_what_looks_like_a_swap():
 def test_bytes_are_the_arrays(shape, dtype):
     array = np.arange(6, dtype=dtype).reshape(shape).T
     assert bytes(ta.Tensor(array)) == array.tobytes()
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "bool", "int32"])
+def test_tiny_calls_in_numpy_agree_with_ours(dtype):
+    def results(x):
+        products = x @ x, np.dot(x, x.array), np.inner(x, x), np.outer(x.array, x), np.vdot(x, x)
+        sums = (
+            np.sum(x),
+            x.sum(0),
+            np.prod(x, axis=-1, keepdims=True),
+            np.trace(x, 1),
+            x.real.max(1),
+        )
+        return *products, *sums, np.transpose(x, axes=(1, 0))
+
+    x = ta.Tensor(np.arange(9).reshape(3, 3).astype(dtype))
+    with ta.options(threads=1):  # which only our own routes can follow
+        ours = results(x)
+    for got, wanted in zip(results(x), ours):
+        assert (type(got), got.dtype) == (type(wanted), wanted.dtype)
+        assert np.array_equal(np.asarray(got), np.asarray(wanted))

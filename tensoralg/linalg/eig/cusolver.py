@@ -1,6 +1,6 @@
 """Large matrices on the GPU, one at a time through cuSOLVER's xgeev."""
 
-from typing import Any
+from typing import Any, cast
 
 import cupy
 import cupyx
@@ -62,8 +62,8 @@ def _redo_with_lapack(stack: Any, outcome: Outcome, piece: slice, options: Optio
     matrix = stack[piece].get()
     solve = cpu.solver(HOST.layout(matrix), outcome.vectors is not None, options)
     *redone, outcome.statuses[piece] = solve(matrix)
-    for target, result in zip(outcome[:2], redone):
-        target[piece].set(np.ascontiguousarray(result))
+    for target, result in zip(outcome, redone):
+        cast(Any, target)[piece].set(np.ascontiguousarray(result))
 
 
 def _unpack(packed: Any, values: Any, vectors: Any) -> None:

@@ -19,6 +19,7 @@ _SMALLEST_STAGED = {"svd": (200, 160), "qr": (100, 80), "eigh": (240, 160), "tru
 SMALL_ENTRIES = 64**2  # up to here, BLAS uses one thread and no stage is called alone
 # Below this, its threads cost more than they gain, up to twice the time of one, but for real eigh.
 _ENTRIES_WORTH_BLAS_THREADS = 180**2
+_FEW_MATRICES = 4  # whose norms are a quicker test of their scale than their largest entries
 _QR_SPEED = 6  # beside the other two, on small matrices
 
 
@@ -42,10 +43,10 @@ def _lapack_drivers(kind: str, layout: Layout, truncation: Truncation) -> list[D
 def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | None) -> Solver:
     count, rows, columns = layout.shape
     in_turn = _lapack_drivers(kind, layout, truncation)
-    low, high = drivers.SAFE_RANGE[layout.dtype.char.lower()]
+    low, high = (x**2 for x in drivers.SAFE_RANGE[layout.dtype.char.lower()])
 
     def solve(stack: np.ndarray) -> Sequence[Any]:
-        if count == 1 and low < float(np.vdot(stack, stack).real) ** 0.5 < high:  # a quicker check
+        if count <= _FEW_MATRICES and all(low < np.vdot(x, x).real < high for x in stack):
             return drivers.run_in_turn(in_turn, stack, np)
         return drivers.run_scaled(kind, in_turn, stack, abs(stack).max(axis=(1, 2)), np)
 
