@@ -67,13 +67,25 @@ def _call(
 def _product_call(translate: Callable[..., Any], *described: Any) -> _Call | None:
     """`described` has the type, shape and dtype of each operand in turn."""
     kinds, shapes, given = described[::3], described[1::3], described[2::3]
-    if not all(map(is_plain, kinds)) or any(dtype.kind not in "biufc" for dtype in given):
+    if not all(map(is_plain, kinds)) or not all(map(dtypes.is_number, given)):
         return None
-    labels, dtype = translate(*shapes), np.result_type(*given)
-    if labels is None:
+    labels, dtype = translate(*shapes), _product_dtype(translate, given)
+    if labels is None or dtype is None:
         return None
     conjugates = translate is translations.vdot and given[0].kind == "c"
     return _call(labels, shapes, dtype, "C", _CONJUGATING if conjugates else EINSUM)
+
+
+def _product_dtype(translate: Callable[..., Any], given: Sequence[np.dtype]) -> np.dtype | None:
+    """With bfloat16 each function has its own rule: ``matmul`` gives float32, unlike ``dot``."""
+    if not any(map(dtypes.is_bfloat16, given)):
+        return np.result_type(*given)
+    function = np.dot if translate is translations.chain else getattr(np, translate.__name__)
+    try:
+        dtype = functools.reduce(function, [np.ones((1, 1), x) for x in given]).dtype
+    except (TypeError, AttributeError):  # NumPy refuses, or computes with objects
+        return None
+    return dtype if dtypes.is_number(dtype) else None
 
 
 def _product(translate: Callable[..., Any], a: Any, b: Any, out: Any = None) -> Any:
@@ -145,7 +157,7 @@ def _reduction_call(
 ) -> tuple[_Call, tuple[int, ...]] | None:
     """The call, and the shape of its result under keepdims."""
     needs_order = op in ("max", "min")
-    if not shape or given.kind not in ("biuf" if needs_order else "biufc"):
+    if not shape or not dtypes.is_number(given) or (needs_order and given.kind == "c"):
         return None
     result = _REDUCERS[op].reduce(np.zeros(1, given), keepdims=True).dtype
     result = result if dtype is None else np.dtype(dtype)
@@ -257,4 +269,29 @@ HANDLERS: dict[Any, Callable[..., Any]] = {
     np.linalg.svd: _svd,
     np.linalg.qr: _qr,
     np.linalg.eigh: _eigh,
+}
+
+
+def _undispatched(function: Any) -> Any:
+    return getattr(function, "_implementation", function)
+
+
+def _reducing(ufunc: np.ufunc) -> Callable[..., Any]:
+    """What `numpy.sum` and the like end in, after a microsecond of Python."""
+    return lambda a, axis=None, **keywords: ufunc.reduce(a, axis, **keywords)
+
+
+# Host calls that are left to NumPy under the default options: its function, the number of arrays,
+# and the largest product of their sizes. In these dtypes, it is then as accurate as we are.
+SMALL_DTYPES = dtypes.BLAS_DTYPES | set(map(np.dtype, ["bool", "int32", "int64"]))
+SMALL_CALLS: dict[Any, tuple[Callable[..., Any], int, float]] = {
+    **{x: (_undispatched(x), 2, 2**17) for x in (np.matmul, np.dot, np.inner)},
+    np.vdot: (_undispatched(np.vdot), 2, 2**24),
+    np.outer: (_undispatched(np.outer), 2, 2**12),
+    np.transpose: (lambda a, axes=None: a.transpose(axes), 1, np.inf),
+    np.trace: (_undispatched(np.trace), 1, 2**18),
+    np.sum: (_reducing(np.add), 1, 2**9),
+    np.prod: (_reducing(np.multiply), 1, 2**9),
+    **dict.fromkeys([np.max, np.amax], (_reducing(np.maximum), 1, 2**9)),
+    **dict.fromkeys([np.min, np.amin], (_reducing(np.minimum), 1, 2**9)),
 }
