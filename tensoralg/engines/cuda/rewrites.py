@@ -44,6 +44,7 @@ def with_short_sum(step: Step, may_split: bool = True) -> Step | None:
     """The first few terms of a long sum over large inputs that run along different modes.
 
     The rest of the sum stays in the output, which lets the fused kernel transpose as it reads.
+    If no mode can be cut, as in a family, all of it stays there.
     """
     if len(step.inputs) < 2 or step.size(step.summed) <= _BLOCK_SUM:
         return None
@@ -65,8 +66,6 @@ def with_short_sum(step: Step, may_split: bool = True) -> Step | None:
                 inputs = tuple(_split(x, mode, side, spare_mode(step)) for x in inputs)
             if side < extent:
                 break
-    if not inside:
-        return None
     order = dict.fromkeys((*extents, *inputs[step.inputs.index(first)].memory_order())[::-1])
     kept = [mode for mode in order if mode not in inside][::-1]
     output = Access.dense(kept, extents, step.formula.dtype)
