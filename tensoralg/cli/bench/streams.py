@@ -15,13 +15,13 @@ from tensoralg.cli.bench.model import Case, einsum_operands, einsum_work
 BLOCKS = Case(
     "blocks", "blocks", "acb,cde->abde", ((12, 14, 5), (14, 4, 10)), "float64", varying="abcde"
 )
-_BLOCK_CALLS, _BLOCK_SPREAD = 10_000, 0.9
+_BLOCK_CALLS, _BLOCK_SPREAD = 100_000, 0.9
 _SPREAD = 0.25
 # Shorter extents are mostly fixed by the problem: a spin, a direction in space, a set of heads.
 _LONG = 12
 _MEDIUM_SHARE = 1 / 30
 # Round guesses at the flops and bytes of half a second. They set only the length of a stream.
-_STREAM_WORK = {"cpu": (3e10, 1e9), "cuda": (1e13, 3e11)}
+_STREAM_WORK = {"cpu": (1e11, 4e9), "cuda": (1e13, 3e11)}
 _LEAST_CALLS, _MOST_CALLS = 12, 1000
 
 

@@ -11,6 +11,7 @@ from tensoralg.planning.rounding import ceil_div, power_above, power_below
 from tensoralg.planning.sizes import assume_at_most, require_at_most, typical
 from tensoralg.planning.steps import Access, Modes, Step, role_of
 
+_LINE_BYTES = 128
 _LONG_SUM = 2**13
 _MARGIN = 8  # by which few members are larger than their family's typical one
 _MOST_UNGROUPED = 16  # batches of about four terms, in one thread's total
@@ -136,6 +137,8 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
         reads_along_sum = guide.size > 1 and guide.memory_order()[-1] in step.summed
         if reads_along_sum and may_split:
             lanes = power_below(min(WARP, max(depth // 4, 1)))
+        elif may_split and depth >= 8 * WARP and 0 < (row := _short_row(guide, step)) < results:
+            lanes = WARP // power_below(min(row, WARP))
         # Few results read in a row need no lanes: neighbouring parts continue the row.
         if reads_along_sum or not may_split or (results < WARP and depth < _LONG_SUM):
             lanes = max(lanes, power_below(min(WARP, depth, max(wanted_threads // results, 1))))
@@ -143,6 +146,16 @@ def shared_out(step: Step, wanted_threads: int, may_split: bool) -> Nest:
     least = lanes * (32 if len(step.summed) == 1 else 12)
     parts = min(wanted_threads // (results * lanes), depth // least) if may_split else 1
     return Nest(step, lanes, power_below(parts) if parts >= 4 else 1)
+
+
+def _short_row(tensor: Access, step: Step) -> int:
+    """The results that lie together before a summed mode, if they are too few to fill a line."""
+    row = 1
+    for mode in reversed(tensor.memory_order()):
+        if mode in step.summed:
+            return row if row * tensor.dtype.itemsize < _LINE_BYTES else 0
+        row *= typical(step.extents[mode])
+    return 0
 
 
 def kernel_for(
