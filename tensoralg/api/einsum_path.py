@@ -31,7 +31,7 @@ _LETTERS: dict[Any, str] = dict(enumerate(LETTERS))
 def einsum_path(*arguments: Any, optimize: Any = True) -> tuple[list[Any], str]:
     """A path that `numpy.einsum` takes too, and a description.
 
-    Only shapes are read, so a `Spec` can stand for an operand. The path is for float64 on the CPU,
+    No values are read, so a `Spec` can stand for an operand. The path suits their dtype and device,
     and ignores a cap in `optimize`. To see what a call will really do, print its `plan`.
 
     Examples:

@@ -37,7 +37,8 @@ class Tensor(Wrapper):
     - `where`, `initial`, or a keyword of `matmul` other than `out`;
     - an `out` of another dtype or shape than the result, or `out` with `keepdims`;
     - an operand that is a list, a Python number or a subclass such as a masked array;
-    - objects or dates, or complex numbers under `max` or `min`.
+    - objects or dates, or complex numbers under `max` or `min`;
+    - tiny host arrays, outside an `options` block.
 
     A `Tensor` is not an `ndarray`: `isinstance` fails, and NumPy's `shuffle` warns, though its
     order is right. `np.asarray` unwraps it, so code that starts with that runs on NumPy.
