@@ -25,11 +25,11 @@ ROOT = Path(__file__).resolve().parents[1]
 # This script's own folder would hide the package of the same name in tests/.
 sys.path[:0] = [str(ROOT / "tests"), str(ROOT)]
 
-from differential import formulas, others  # noqa: E402
+from differential import composites, formulas, others  # noqa: E402
 
 from tensoralg.planning import programs  # noqa: E402
 
-FUNCTIONS = (*formulas.FUNCTIONS, "Tensor", "eig")
+FUNCTIONS = (*formulas.FUNCTIONS, "Tensor", "eig", *composites.DRAWS)
 WEIGHTS = {"einsum": 8, "contract": 6, "elementwise": 3, "reduce": 3, "permute": 2, "Tensor": 2}
 LARGEST = {"cpu": 2**19, "cuda": 2**21, "standin": 2**12}
 MOST_MISMATCHES = 30  # more than this have a common cause
@@ -49,6 +49,8 @@ def draw(seed, settings):
     rng = random.Random(seed)
     names = settings.function or FUNCTIONS
     (function,) = rng.choices(names, [WEIGHTS.get(name, 1) for name in names])
+    if function in composites.DRAWS:
+        return function, composites.DRAWS[function](rng, settings.largest)
     if function == "Tensor":
         return function, others.draw_tensor_case(rng, rng.choice(list(others.FUNCTIONS)))
     if function == "eig":
