@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from tensoralg.api.plans import Plan, Spec, load_plan, plan
     from tensoralg.api.primitives import contract, elementwise, permute, reduce
     from tensoralg.api.tensor import Tensor, patch_numpy
+    from tensoralg.blocks.tensor import BlockTensor
     from tensoralg.torch import patch_torch as patch_torch
     from tensoralg.tracing import jit
 
@@ -32,11 +33,13 @@ _LATE = {
     "api.plans": ("Plan", "Spec", "load_plan", "plan"),
     "api.primitives": ("contract", "elementwise", "permute", "reduce"),
     "api.tensor": ("Tensor", "patch_numpy"),
+    "blocks.tensor": ("BlockTensor",),
     "torch": ("patch_torch",),
     "tracing": ("jit",),
 }
 
 __all__ = [
+    "BlockTensor",
     "Plan",
     "Spec",
     "Tensor",

@@ -13,8 +13,8 @@ import tensoralg
 PACKAGE = Path(tensoralg.__file__).parent
 TESTS = Path(__file__).parent
 # A layer may import itself and those with a lower number. Modules outside any folder have 0.
-ORDER = ["planning", "kernels", "arrays", "engines", "runtime", "linalg", "api", "interop"]
-ORDER += ["tracing", "torch", "jax", "cli"]
+ORDER = ["planning", "kernels", "arrays", "engines", "runtime", "linalg", "api", "blocks"]
+ORDER += ["interop", "tracing", "torch", "jax", "cli"]
 LAYERS = {name: number for number, name in enumerate(ORDER, start=1)}
 DEVICE_PACKAGES = {"cupy", "cupyx", "nvmath", "cuquantum", "cuda", "llvmlite", "numba"}
 LATE_PACKAGES = {"torch", "jax", "dask", "cotengra", "opt_einsum", "rich", "matplotlib", "scipy"}

@@ -10,6 +10,7 @@ from tensoralg.api.einsum import einsum
 from tensoralg.arrays.host import HOST
 from tensoralg.arrays.kinds import (
     TORCH_MARK,
+    Blocked,
     Wrapper,
     is_dask_array,
     is_plain,
@@ -23,6 +24,7 @@ from tensoralg.linalg.factorization import Factorization, is_small_matrix
 from tensoralg.linalg.splits import contraction_of, matricization_of
 from tensoralg.linalg.truncation import Truncation
 from tensoralg.planning.requests import Layout
+from tensoralg.runtime.dispatch import block_splitters
 
 _scoped = settings.scoped.get
 _quickly: Any = tuple.__new__  # makes a named tuple in a third of the time
@@ -150,7 +152,7 @@ def _with_discarded(kind: type, results: Sequence[Any], factor_count: int) -> An
 def _factors(given: tuple[Any, ...], arguments: Sequence[Any]) -> list[Any]:
     read = _quickly(FactorizationArguments, given)
     if len(arguments) == 1 and type(arguments[0]) is np.ndarray:
-        return _of_stack(read, arguments[0])
+        return of_stack(read, arguments[0])
     for argument in arguments:
         if isinstance(argument, Wrapper):
             return [*map(type(argument).wrap, _factors(given, [*map(unwrapped, arguments)]))]
@@ -159,11 +161,14 @@ def _factors(given: tuple[Any, ...], arguments: Sequence[Any]) -> list[Any]:
         raise TypeError(f"{read.kind} takes one stack of matrices, or subscripts and operands")
     for position, operand in enumerate(arguments[has_subscripts:]):
         if not is_plain(type(operand)):
+            if isinstance(operand, Blocked):
+                text = arguments[0] if has_subscripts else None
+                return block_splitters[0](read, text, arguments[has_subscripts:])
             refuse_unreadable(f"operand {position}", operand)
-    return _of_split(read, *arguments) if has_subscripts else _of_stack(read, arguments[0])
+    return _of_split(read, *arguments) if has_subscripts else of_stack(read, arguments[0])
 
 
-def _of_stack(read: FactorizationArguments, a: Any) -> list[Any]:
+def of_stack(read: FactorizationArguments, a: Any) -> list[Any]:
     if type(a) is np.ndarray:
         if is_small_matrix(read.kind, a.shape) and not read.options and _scoped() is None:
             try:
@@ -199,7 +204,7 @@ def _of_split(read: FactorizationArguments, text: str, *operands: Any) -> list[A
         tensor = np.asarray(tensor) if is_dask_array(tensor) else tensor
     shape = tuple(tensor.shape)
     split = matricization_of(text, is_transposed, len(shape))
-    results = _of_stack(read, split.matrices(tensor))
+    results = of_stack(read, split.matrices(tensor))
     left, right = {"svd": (0, 2), "qr": (0, 1), "eigh": (1, None)}[read.kind]
     results[left] = split.left(results[left], shape)
     if right is not None:

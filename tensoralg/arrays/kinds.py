@@ -25,6 +25,12 @@ class Wrapper:
     wrap: ClassVar[Callable[[Any], Any]]
 
 
+class Blocked:
+    """The base of `BlockTensor`, for the layers below it."""
+
+    __slots__ = ()
+
+
 class Placeholder:
     """The base of what stands for an array while `jit` traces a function."""
 
@@ -117,6 +123,10 @@ def refuse_unreadable(name: str, value: Any) -> None:
 def type_name(value: Any) -> str:
     kind = type(value)
     return f"{kind.__name__} from {kind.__module__.partition('.')[0]}"
+
+
+def is_symmray_array(value: Any) -> bool:
+    return _is_instance(value, "symmray.common", "SymmrayCommon")
 
 
 def is_dask_array(value: Any) -> bool:

@@ -4,8 +4,40 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from tensoralg.arrays.kinds import has_own_dispatch, is_dask_array, is_dlpack_array, is_tensor
-from tensoralg.runtime.dispatch import Arguments, Handler, borrowers, register, register_tracer
+from tensoralg.arrays.kinds import (
+    Blocked,
+    has_own_dispatch,
+    is_dask_array,
+    is_dlpack_array,
+    is_symmray_array,
+    is_tensor,
+)
+from tensoralg.runtime.dispatch import (
+    Arguments,
+    Handler,
+    block_splitters,
+    borrowers,
+    register,
+    register_tracer,
+)
+
+
+def _blocks() -> Handler:
+    from tensoralg.blocks.calls import call
+
+    return call
+
+
+def _split_blocks(*arguments: Any) -> list[Any]:
+    from tensoralg.blocks.decompositions import factorize
+
+    return factorize(*arguments)
+
+
+def _symmray() -> Handler:
+    from tensoralg.interop.symmray_arrays import call
+
+    return call
 
 
 def _dask() -> Handler:
@@ -46,8 +78,11 @@ def _traced_by_pytorch(arguments: Any, operands: Sequence[Any], out: Any, scalar
     )
 
 
+register(lambda value: isinstance(value, Blocked), _blocks)
+register(is_symmray_array, _symmray)
 register(is_dask_array, _dask)
 register(is_tensor, _pytorch)
 register(lambda value: is_dlpack_array(value) and not has_own_dispatch(value), _dlpack)
 register_tracer(_traced_by_pytorch)
 borrowers.append(_decomposed_through_dlpack)
+block_splitters.append(_split_blocks)

@@ -79,7 +79,7 @@ def truncated_svd(
     rank = min(truncation.rank(values), u.shape[2])
     if rank < u.shape[2]:
         u, vh = transfers.copy(u[:, :, :rank]), transfers.copy(vh[:, :rank])
-    return [u, s[:, :rank], vh, transfers.upload(_discarded(values, rank))]
+    return [u, s[:, :rank], vh, transfers.upload(discarded_weight(values, rank))]
 
 
 def truncated_eigh(
@@ -95,7 +95,7 @@ def truncated_eigh(
     if rank < width:
         kept = transfers.upload(matrices), transfers.upload(np.sort(order[:, :rank]))
         w, v = w[kept], v.swapaxes(1, 2)[kept].swapaxes(1, 2)
-    return [w[:, :rank], v, transfers.upload(_discarded(magnitudes, rank))]
+    return [w[:, :rank], v, transfers.upload(discarded_weight(magnitudes, rank))]
 
 
 def largest_first(magnitudes: np.ndarray) -> np.ndarray:
@@ -103,13 +103,19 @@ def largest_first(magnitudes: np.ndarray) -> np.ndarray:
     return np.argsort(magnitudes, kind="stable")[..., ::-1]
 
 
+def normalized(s: Array) -> Array:
+    """Each row scaled to length 1, unless it is zero. Its largest value comes first."""
+    if not s.shape[1]:
+        return s
+    is_zero = s[:, :1] == 0
+    s = s / (s[:, :1] + is_zero)  # so that the squares stay in range
+    return s / ((s * s).sum(1)[:, None] + is_zero) ** 0.5
+
+
 def weighted(
     u: Array, s: Array, vh: Array, absorb: str | None, normalize: bool
 ) -> tuple[Array, Array, Array]:
-    if normalize and s.shape[1]:
-        is_zero = s[:, :1] == 0
-        s = s / (s[:, :1] + is_zero)  # so that the squares stay in range
-        s = s / ((s * s).sum(1)[:, None] + is_zero) ** 0.5
+    s = normalized(s) if normalize else s
     weights = s**0.5 if absorb == "both" else s
     if absorb in ("left", "both"):
         u = u * weights[:, None, :]
@@ -118,7 +124,7 @@ def weighted(
     return u, s, vh
 
 
-def _discarded(magnitudes: np.ndarray, rank: int) -> np.ndarray:
+def discarded_weight(magnitudes: np.ndarray, rank: int) -> np.ndarray:
     if rank == magnitudes.shape[1]:
         return np.zeros(len(magnitudes), magnitudes.dtype)
     squares = _relative(magnitudes) ** 2

@@ -14,6 +14,7 @@ from tensoralg.arrays.kinds import (
     gpu_library,
     has_own_dispatch,
     is_device_array,
+    is_symmray_array,
     making_temporaries,
     refuse_opaque,
 )
@@ -57,6 +58,8 @@ _new_calls: Probation[Bound] = Probation()
 _tracers: list[Handler] = []
 # For `linalg`: runs a call on one array that speaks DLPack, and answers in kind.
 borrowers: list[Callable[[Arguments, Any], list[Any]]] = []
+# For `api`: factorizes the product of operands, some of which are block tensors.
+block_splitters: list[Callable[..., list[Any]]] = []
 # A small call's runner is found almost as soon without its shapes, and storing them takes longer.
 _is_time_to_store = itertools.cycle([True] + [False] * 22).__next__
 
@@ -194,7 +197,7 @@ def _handler(operands: Sequence[Any], out: Any) -> Handler:
     check_operand_count(len(operands))
     values = list({type(value): value for value in (*operands, out)}.values())
     self_dispatching = list(filter(has_own_dispatch, values))
-    if not self_dispatching:
+    if not self_dispatching and not any(map(is_symmray_array, values)):
         for position, operand in enumerate(operands):
             refuse_opaque(f"operand {position}", operand)
     for is_own, load in _registered:

@@ -1,0 +1,1 @@
+"""Block-sparse tensors. Read ``structures.py``, ``matching.py`` and ``contractions.py`` first."""

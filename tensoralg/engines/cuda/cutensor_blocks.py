@@ -1,0 +1,103 @@
+"""cuTENSOR's block-sparse contraction."""
+
+import contextlib
+from collections.abc import Sequence
+
+import cupy
+import numpy as np
+from nvmath.bindings import cutensor
+
+from tensoralg.arrays.protocols import Array
+from tensoralg.engines.cuda import routes
+from tensoralg.engines.cuda.cutensor_calls import _handle, _planning
+from tensoralg.engines.cuda.cutensor_operators import PLAN_BYTES
+from tensoralg.engines.cuda.ownership import free_with
+from tensoralg.engines.errors import RouteError
+from tensoralg.engines.grouped import Launch, Modes, Products
+from tensoralg.kernels.grouped.words import OFFSET
+from tensoralg.planning import dtypes
+
+# For each block the position of its key along each axis, and for each axis its keys' extents.
+Sections = tuple[np.ndarray, Sequence[np.ndarray]]
+
+_UNIT_MODE = 2**20  # of extent 1, for tensors that would have no mode
+
+
+class _Plan:
+    def __init__(
+        self, device: int, modes: Sequence[Modes], tensors: Sequence[Sections], dtype: np.dtype
+    ) -> None:
+        handle = _handle(device)
+        self.handle = pointer = handle.pointer
+        with _planning, contextlib.ExitStack() as cleanup:
+            left, right, output = (
+                _described(pointer, own, tensor, not all(modes), dtype, cleanup)
+                for own, tensor in zip(modes, tensors)
+            )
+            bits = 8 * dtypes.real_dtype(dtype).itemsize
+            compute = getattr(cutensor.ComputeDesc, f"COMPUTE_{bits}F")()
+            operation = cutensor.create_block_sparse_contraction(
+                pointer, *left, *right, *output, *output[:2], compute
+            )
+            cleanup.callback(cutensor.destroy_operation_descriptor, operation)
+            attribute, true = cutensor.OperationDescriptorAttribute, np.ones(1, np.int32)
+            cutensor.operation_descriptor_set_attribute(
+                pointer, operation, attribute.BLOCKSPARSE_REPRODUCIBLE, true.ctypes.data, 4
+            )
+            preference = cutensor.create_plan_preference(
+                pointer, cutensor.Algo.DEFAULT, cutensor.JitMode.NONE
+            )
+            cleanup.callback(cutensor.destroy_plan_preference, preference)
+            self.workspace_bytes = cutensor.estimate_workspace_size(
+                pointer, operation, preference, cutensor.WorksizePreference.WORKSPACE_DEFAULT
+            )
+            self.pointer = cutensor.create_plan(
+                pointer, operation, preference, self.workspace_bytes
+            )
+            free_with(self, cutensor.destroy_plan, self.pointer, handle)
+
+
+def _described(
+    handle: int,
+    modes: Modes,
+    tensor: Sections,
+    adds_mode: bool,
+    dtype: np.dtype,
+    cleanup: contextlib.ExitStack,
+) -> tuple[int, list[int], int]:
+    """With the axes reversed, since its blocks are in Fortran's order."""
+    table, extents = tensor[0][:, ::-1], [own.clip(1) for own in tensor[1][::-1]]
+    if adds_mode:
+        table, modes = np.pad(table, ((0, 0), (0, 1))), (_UNIT_MODE, *modes)
+        extents.append(np.ones(1, np.int64))
+    counts = np.array([*map(len, extents)], np.uint32)
+    arrays = counts, np.concatenate(extents), np.ascontiguousarray(table, np.int32)
+    descriptor = cutensor.create_block_sparse_tensor_descriptor(
+        handle, len(modes), len(table), *[x.ctypes.data for x in arrays], 0, routes.data_type(dtype)
+    )
+    cleanup.callback(cutensor.destroy_block_sparse_tensor_descriptor, descriptor)
+    return descriptor, list(modes[::-1]), cutensor.Operator.OP_IDENTITY
+
+
+def launch(
+    products: Products, tensors: Sequence[Sections], dtype: np.dtype, device: int, stream: int
+) -> Launch:
+    if dtype not in dtypes.BLAS_DTYPES:
+        raise TypeError(f"engine 'cutensor' takes no blocks of {dtype}")
+    try:
+        plan = _Plan(device, products.step.modes, tensors, dtype)
+    except cutensor.cuTENSORError as error:
+        raise RouteError("cutensor", f"cuTENSOR refuses these blocks: {error}", True) from error
+    offsets = [records[:, OFFSET] * dtype.itemsize for records in products.records]
+    place_scalars = routes.scalar_addresses(dtype, (1, 0), (None, None))
+
+    def run(*arrays: Array) -> None:
+        blocks = [own + array.data.ptr for own, array in zip(offsets, arrays)]
+        a, b, out = (own.ctypes.data for own in blocks)
+        (_, alpha, beta), nbytes = place_scalars(()), plan.workspace_bytes
+        workspace = cupy.cuda.alloc(nbytes)
+        cutensor.block_sparse_contract(
+            plan.handle, plan.pointer, alpha, a, b, beta, out, out, workspace.ptr, nbytes, stream
+        )
+
+    return Launch(run, PLAN_BYTES + 64 * len(products.pairs))

@@ -1,0 +1,140 @@
+"""Grouped products and copies on the current GPU, in one to three launches."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import cupy
+import numpy as np
+
+from tensoralg.arrays import captures
+from tensoralg.arrays.protocols import Array
+from tensoralg.caching import KERNELS
+from tensoralg.engines.cuda.device import hardware_of
+from tensoralg.engines.cuda.launcher import Launcher
+from tensoralg.engines.cuda.routes import Target
+from tensoralg.engines.grouped import Copies, Launch, Products, ranges, sizes_of
+from tensoralg.kernels.gpu.arguments import Arguments
+from tensoralg.kernels.gpu.intrinsics import WARP
+from tensoralg.kernels.grouped import gpu
+from tensoralg.kernels.grouped.words import PAIR_BITS
+from tensoralg.kernels.ir import KernelSpec
+from tensoralg.planning.rounding import ceil_div
+
+# Tiles suit a block with this many rows, columns, and terms in a product.
+_LEAST_SIDE, _LEAST_TERMS = 6, 1024
+_BLOCKS_PER_MULTIPROCESSOR = 4
+# A tile of 64 takes this many times as long as one of 32.
+_LARGE_TILE_COST = 2.6
+# A way has at least this many terms of each sum: in a tile, and for one thread.
+_TILE_WAY_TERMS, _THREAD_WAY_TERMS = 256, 16
+_MOST_PARTIAL_ELEMENTS = 2**22
+
+
+@KERNELS.memoize(2000)
+def _launcher(spec: KernelSpec, addresses: int, words: int, device: int) -> Launcher:
+    target = Target(device, hardware_of(device), None)
+    return Launcher(spec, _Words(addresses, 0), f"{words - addresses}q", np.dtype("q"), 0, target)
+
+
+class _Words(Arguments):
+    """Words follow the addresses without a gap."""
+
+    @property
+    def scalars_at(self) -> int:
+        return 8 * self.addresses
+
+
+def _uploaded(tables: Sequence[np.ndarray], stream: int) -> tuple[Callable[[], None], list[int]]:
+    """Their addresses, after a function that keeps them alive and is called with each launch."""
+    memory = cupy.asarray(np.concatenate(tables, axis=None))
+    addresses = [memory.data.ptr]
+    for table in tables[:-1]:
+        addresses.append(addresses[-1] + table.nbytes)
+
+    def hold() -> None:
+        if stream and cupy.cuda.runtime.streamIsCapturing(stream):
+            captures.keep(memory)
+
+    return hold, addresses
+
+
+def copies_launch(copies: Copies, dtype: str, device: int, stream: int) -> Launch:
+    hold, [table] = _uploaded([copies.table], stream)
+    launcher = _launcher(gpu.GroupedCopies(dtype), 2, gpu.COPY_WORD_COUNT, device)
+    grid = ceil_div(copies.size, gpu.THREADS), gpu.THREADS, 0
+    start, _ = launcher(*grid, table, *copies.table.shape, copies.size)
+
+    def run(source: Array, target: Array) -> None:
+        hold()
+        start((source.data.ptr, target.data.ptr), 0, (), stream)
+
+    return Launch(run, copies.table.nbytes)
+
+
+def products_launch(products: Products, dtype: np.dtype, device: int, stream: int) -> Launch:
+    """It may write anything to the blocks of the output that are not among these products."""
+    hardware, size = hardware_of(device), products.size
+    wanted = hardware.multiprocessors * _BLOCKS_PER_MULTIPROCESSOR
+    batch, rows, columns = products.sides()
+    counts, depths = products.counts(), products.depths
+    is_tiled = np.minimum(rows, columns) >= _LEAST_SIDE
+    is_tiled &= rows * columns * depths >= _LEAST_TERMS * counts
+    small, large = (batch * (-rows // side) * (-columns // side) for side in (32, 64))
+    if is_tiled.any() and small[~is_tiled].sum() <= wanted:  # they are not worth a launch
+        is_tiled[:] = True
+    tiled, others = is_tiled.nonzero()[0], (~is_tiled).nonzero()[0]
+    tables = [products.step.words, *products.records, products.pairs, products.starts]
+    elements = tiles = 0
+    if len(tiled):
+        tiled = tiled[np.argsort(-depths[tiled], kind="stable")]  # the longest start first
+        small, large, own = small[tiled], large[tiled], depths[tiled]
+        is_large = large.sum() >= wanted // 2 and _LARGE_TILE_COST * (large @ own) < small @ own
+        numbers = large if is_large else small
+        tables.append(tiled.repeat(numbers) + (ranges(0, numbers) << PAIR_BITS))
+        tiles = len(tables[-1])
+    if len(others):
+        sizes = sizes_of(products.records[2])[others]
+        ends = sizes.cumsum()
+        tables.append(np.stack([ends - sizes, others], 1))
+        elements = int(ends[-1])
+
+    longest = int(depths.argmax())
+    terms, count = float(depths[longest]), int(counts[longest])
+    team = _power_of_two(min(wanted * 4 * gpu.THREADS / max(elements, 1), terms / 4, WARP))
+    blocks = tiles + ceil_div(elements * team, gpu.THREADS)
+    least = _TILE_WAY_TERMS if tiles else _THREAD_WAY_TERMS * team
+    parts = _power_of_two(min(wanted / blocks, terms / least, _MOST_PARTIAL_ELEMENTS / size))
+
+    hold, addresses = _uploaded(tables, stream)
+    starts = []
+
+    def add(spec: KernelSpec, blocks: int, shared_bytes: int, *words: int, team: int = 1) -> None:
+        ways = parts * team
+        across = _power_of_two(min(count, parts if terms / count >= team else ways))
+        launcher = _launcher(spec, 3, gpu.WORD_COUNT, device)
+        shares = size, across, ways // across, team
+        grid = blocks * parts, gpu.THREADS, shared_bytes
+        starts.append(launcher(*grid, *addresses[:6], *words, *shares)[0])
+
+    if tiles:
+        has_tensor_cores = dtype.char in "dD" and hardware.capability in (90, 100)
+        spec = gpu.GroupedTiles(dtype.name, 64 if is_large else 32, has_tensor_cores)
+        add(spec, tiles, spec.shared_bytes, addresses[6], tiles, 0)
+    if elements:
+        words = addresses[-1], len(others), elements
+        add(gpu.GroupedElements(dtype.name), blocks - tiles, 0, *words, team=team)
+
+    def run(a: Array, b: Array, out: Array) -> None:
+        hold()
+        target = out if parts == 1 else cupy.ndarray((parts, size), dtype)
+        for start in starts:
+            start((a.data.ptr, b.data.ptr, target.data.ptr), 0, (), stream)
+        if parts > 1:
+            target.sum(axis=0, out=out)
+
+    return Launch(run, sum([table.nbytes for table in tables]))
+
+
+def _power_of_two(most: float) -> int:
+    """The largest that is not above `most`, but at least 1."""
+    return 1 << int(math.log2(max(most, 1)))
