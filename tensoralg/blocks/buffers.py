@@ -11,6 +11,8 @@ import numpy as np
 from tensoralg.arrays.protocols import Array
 from tensoralg.engines.cpu import scratch
 
+_NOTHING = contextlib.nullcontext()
+
 
 class Place(NamedTuple):
     """Where work runs. A GPU's tables belong to the stream that uploaded them."""
@@ -25,8 +27,8 @@ class Place(NamedTuple):
     def active(self) -> Any:
         """A block whose new arrays go here, and outlive any CUDA graph that is being captured."""
         if self.device is None:
-            return contextlib.nullcontext()
-        return _on_gpu(self.xp, self)
+            return _NOTHING
+        return _on_gpu(self.xp, self.device)
 
     def allocator(self, size: int, dtype: np.dtype) -> Callable[[], Array]:
         if self.device is not None:
@@ -45,12 +47,12 @@ HOST = Place()
 
 
 @contextlib.contextmanager
-def _on_gpu(cupy: Any, place: Place) -> Any:
+def _on_gpu(cupy: Any, device: int) -> Any:
     from tensoralg.arrays import captures
 
-    with cupy.cuda.Device(place.device):
-        with captures.own_pool() if captures.is_capturing() else contextlib.nullcontext():
-            yield
+    is_capturing = captures.is_capturing(device)
+    with cupy.cuda.Device(device), captures.own_pool() if is_capturing else _NOTHING:
+        yield
 
 
 def device_of(array: Array) -> int | None:

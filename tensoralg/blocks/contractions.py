@@ -148,7 +148,7 @@ class Program:
             parts = structure_from(table, (*structure.axes, axis_from({0: 2})))
             pair = pair_of(Term(parts, (*modes, part)), one, (*output, part))
         engine = self._options.engine
-        options = replace(self._options, engine="auto" if engine == "cutensor" else engine)
+        options = replace(self._options, engine=engine if engine == "generated" else "auto")
         multiply, factor = self._multiplier(pair, real, options), self._place.xp.ones(1, real)
 
         def total(x: Array) -> Array:

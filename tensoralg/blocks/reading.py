@@ -23,6 +23,7 @@ from tensoralg.blocks.structures import Axis, Structure, axis_from
 from tensoralg.planning.dtypes import is_number
 
 Extents = Mapping[Hashable, int]
+Shape = tuple[int, ...]
 
 
 def as_array(name: str, value: Any) -> Array:
@@ -40,35 +41,38 @@ def as_array(name: str, value: Any) -> Array:
     return value if value.dtype.isnative else value.astype(value.dtype.newbyteorder("="))
 
 
-def read_blocks(
-    blocks: Mapping[tuple, Any], axes: Sequence[Extents] | None, dtype: Any
-) -> tuple[Structure, Array]:
+def read_blocks(blocks: Mapping[tuple, Any]) -> tuple[tuple, tuple[Shape, ...], list[Array]]:
+    """The keys, shape and array of each."""
     if not isinstance(blocks, Mapping):
         raise TypeError(f"blocks must map tuples of keys to arrays, not be a {type_name(blocks)}")
-    names, arrays = list(blocks), list(blocks.values())
-    if set(map(type, arrays)) != {np.ndarray} or not all(
-        map(_is_usable, {x.dtype for x in arrays})
-    ):
+    names, arrays = tuple(blocks), list(blocks.values())
+    is_numpy = set(map(type, arrays)) == {np.ndarray}
+    if not (is_numpy and all(map(_is_usable, {x.dtype for x in arrays}))):
         arrays = [as_array(f"block {name!r}", x) for name, x in zip(names, arrays)]
-    if axes is None and not arrays:
+    return names, tuple([x.shape for x in arrays]), arrays
+
+
+def read_structure(
+    names: Sequence[tuple], shapes: Sequence[Shape], axes: Sequence[Extents] | None
+) -> tuple[Structure, list[int]]:
+    """With the position among the names of each block in the buffer."""
+    if axes is None and not shapes:
         raise ValueError("a tensor without blocks needs `axes`")
-    rank = arrays[0].ndim if axes is None else len(axes)
-    shapes = [x.shape for x in arrays]
+    rank = len(shapes[0] if axes is None else axes)
     for name, shape in zip(names, shapes):
         if not isinstance(name, tuple):
             raise TypeError(f"a block needs a tuple with a key for each axis, not {name!r}")
         if not len(name) == len(shape) == rank:
             raise ValueError(f"block {name!r} has shape {shape}, but the tensor has {rank} axes")
     columns = [*zip(zip(*names), zip(*shapes))] or [((), ())] * rank
-    found = [
-        _axis(n, names, *own, {} if axes is None else axes[n]) for n, own in enumerate(columns)
-    ]
+    given = [{}] * rank if axes is None else axes
+    found = [_axis(n, names, *own, given[n]) for n, own in enumerate(columns)]
     table = np.empty((len(names), rank), np.int64)
     for column, axis, (keys, _) in zip(table.T, found, columns):
         column[:] = axis.keys.find(keys)
-    filled = np.flatnonzero([x.size for x in arrays])
+    filled = np.flatnonzero([0 not in shape for shape in shapes])
     structure, order = sorted_structure(table[filled], found)
-    return structure, _buffer(names, arrays, filled[order].tolist(), dtype)
+    return structure, filled[order].tolist()
 
 
 def _is_usable(dtype: np.dtype) -> bool:
@@ -93,7 +97,9 @@ def _axis(
     return axis_from(extents)
 
 
-def _buffer(names: Sequence[tuple], arrays: Sequence[Array], order: list[int], dtype: Any) -> Array:
+def buffer_of(
+    names: Sequence[tuple], arrays: Sequence[Array], order: list[int], dtype: Any
+) -> Array:
     devices = [*map(device_of, arrays)] or [None]
     for name, device in zip(names, devices):
         if device != devices[0]:

@@ -141,7 +141,7 @@ def pattern_of(keys: tuple[Keys, ...], table: np.ndarray) -> Pattern:
 
 
 def weights(counts: Sequence[int]) -> list[int] | None:
-    """Of digits that count up to these, the last the fastest. None if the numbers could overflow."""
+    """Of digits that count up to these, the last the fastest. None if they could overflow."""
     *found, total = itertools.accumulate(reversed(counts), lambda x, n: x * (n or 1), initial=1)
     return found[::-1] if total < _MOST_CODES else None
 

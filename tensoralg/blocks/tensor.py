@@ -18,7 +18,7 @@ from tensoralg.arrays.kinds import Blocked, gpu_library, is_plain
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks import copying
 from tensoralg.blocks.buffers import device_name, device_of, place_of, to_host
-from tensoralg.blocks.reading import Extents, as_array, read_blocks
+from tensoralg.blocks.reading import Extents, as_array, buffer_of, read_blocks, read_structure
 from tensoralg.blocks.structures import Structure, joined
 from tensoralg.engines.grouped import shapes_of, sizes_of
 from tensoralg.kernels.grouped.words import OFFSET
@@ -42,10 +42,11 @@ class BlockTensor(Blocked):
            [6., 0., 0.]])
     """
 
-    __slots__ = ("_data", "_form")
+    __slots__ = ("_blocks", "_data", "_form")
     __hash__ = None  # type: ignore[assignment]
     __array_priority__ = 200  # above CuPy's, so that its numbers leave a product to us
 
+    _blocks: Mapping[tuple, Array]  # once they have been asked for
     _data: Array
     _form: tuple[Structure, np.dtype, int | None]  # all that a bound call depends on
 
@@ -55,16 +56,21 @@ class BlockTensor(Blocked):
         axes: Sequence[Extents] | None = None,
         dtype: DTypeLike | None = None,
     ) -> None:
-        structure, self._data = read_blocks(blocks, axes, dtype)
+        names, shapes, arrays = read_blocks(blocks)
+        structure, order = read_structure(names, shapes, axes)
+        self._data = buffer_of(names, arrays, order, dtype)
         self._form = structure, self._data.dtype, device_of(self._data)
 
     @property
     def blocks(self) -> Mapping[tuple, Array]:
         """Each block, as a view of the buffer."""
+        if hasattr(self, "_blocks"):
+            return self._blocks
         records, data = self._form[0].records, self._data
         places = (x.tolist() for x in (records[:, OFFSET], sizes_of(records), shapes_of(records)))
         views = [data[start : start + size].reshape(shape) for start, size, shape in zip(*places)]
-        return types.MappingProxyType(dict(zip(self._names(), views)))
+        self._blocks = types.MappingProxyType(dict(zip(self._names(), views)))
+        return self._blocks
 
     @property
     def axes(self) -> tuple[dict[Hashable, int], ...]:

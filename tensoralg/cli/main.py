@@ -19,6 +19,7 @@ _SUITES = {
     "gradients": "time forward plus backward on PyTorch tensors",
     "functions": "time whole functions under jit",
     "decompositions": "time svd, qr and eigh",
+    "blocks": "time contractions of block-sparse tensors",
     "changing": "time streams of calls whose shapes keep changing",
     "jobs": "time whole programs, each as a new process",
 }

@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from tensoralg.arrays.kinds import is_dlpack_array, is_tensor
+from tensoralg.arrays.kinds import is_dlpack_array, is_symmray_array, is_tensor
 
-abs = builtins.abs
+
+def abs(value: Any) -> Any:
+    return value.abs() if is_symmray_array(value) else builtins.abs(value)
 
 
 def array(value: Any) -> Any:
@@ -36,4 +38,5 @@ def _library(value: Any) -> Any:
     """NumPy's functions hand CuPy and Dask arrays to their own libraries."""
     if is_tensor(value):
         return sys.modules["torch"]
-    return value.__array_namespace__() if is_dlpack_array(value) else np
+    has_namespace = is_dlpack_array(value) or is_symmray_array(value)
+    return value.__array_namespace__() if has_namespace else np

@@ -19,9 +19,13 @@ EXPORTS = """Algo JitMode Operator PlanAttribute Status WorksizePreference Compu
     elementwise_trinary_execute destroy_operation_descriptor create_plan_preference
     destroy_plan_preference estimate_workspace_size create_plan destroy_plan plan_get_attribute
     get_plan_attribute_dtype OperationDescriptorAttribute operation_descriptor_get_attribute
-    handle_resize_plan_cache"""
+    handle_resize_plan_cache operation_descriptor_set_attribute block_sparse_contract
+    create_block_sparse_tensor_descriptor destroy_block_sparse_tensor_descriptor
+    create_block_sparse_contraction"""
 
-OperationDescriptorAttribute = enumeration("OperationDescriptorAttribute", "SCALAR_TYPE=1")
+OperationDescriptorAttribute = enumeration(
+    "OperationDescriptorAttribute", "SCALAR_TYPE=1 BLOCKSPARSE_REPRODUCIBLE=14"
+)
 Algo = enumeration("Algo", "DEFAULT_PATIENT=-6 GETT=-4 TGETT=-3 TTGT=-2 DEFAULT=-1")
 JitMode = enumeration("JitMode", "NONE=0 DEFAULT=1")
 PlanAttribute = enumeration("PlanAttribute", "REQUIRED_WORKSPACE=0")
@@ -37,6 +41,7 @@ Status = enumeration(
 
 # The least, the preferred and the most workspace. Other operations take none.
 WORKSPACE = {"contraction": (1024, 2**16, 2**17), "reduction": (0, 2**15, 2**16)}
+WORKSPACE["block-sparse"] = (4096,) * 3
 
 _NATIVE = {"float16": "16F", "bfloat16": "16BF", "float32": "32F", "complex64": "32F"}
 _CONTRACTION_TYPES = {
@@ -309,6 +314,68 @@ def elementwise_binary_execute(handle, plan, alpha, a, gamma, c, d, stream):
 def elementwise_trinary_execute(handle, plan, alpha, a, beta, b, gamma, c, d, stream):
     calls["cutensor.elementwise"] += 1
     _submit(handle, plan, "trinary", (alpha, beta, gamma), (a, b, c), d, stream)
+
+
+def create_block_sparse_tensor_descriptor(
+    handle, num_modes, num_non_zero_blocks, num_sections_per_mode, extent, non_zero_coordinates,
+    stride, data_type,
+):  # fmt: skip
+    """It is kept as its dtype, the extents of each mode's sections, and the blocks' coordinates."""
+    find("cutensor handle", handle)
+    _supported(data_type in (0, 1, 4, 5) and 0 < num_modes <= 32, "no such tensor")
+    if stride != 0:
+        raise Fault("the stand-in takes only blocks in Fortran's order")
+    counts = _integers(num_sections_per_mode, num_modes, ctypes.c_uint32)
+    extents = iter(_integers(extent, sum(counts), ctypes.c_int64))
+    sections = [tuple(itertools.islice(extents, count)) for count in counts]
+    flat = _integers(non_zero_coordinates, num_modes * num_non_zero_blocks, ctypes.c_int32)
+    blocks = list(zip(*[iter(flat)] * num_modes))
+    _valid(min(map(min, sections)) > 0, "extents must be above 0")
+    _valid(all(0 <= x < n for block in blocks for x, n in zip(block, counts)), "no such section")
+    _valid(0 < len(set(blocks)) == len(blocks), "no block, or one twice")
+    return register("cutensor blocks", (DTYPES[data_type], sections, blocks))
+
+
+def destroy_block_sparse_tensor_descriptor(desc):
+    release("cutensor blocks", desc)
+
+
+def create_block_sparse_contraction(
+    handle, desc_a, mode_a, op_a, desc_b, mode_b, op_b, desc_c, mode_c, op_c, desc_d, mode_d,
+    desc_compute,
+):  # fmt: skip
+    find("cutensor handle", handle)
+    _supported({op_a, op_b, op_c} == {Operator.OP_IDENTITY}, "no such operator")
+    _supported((desc_c, mode_c) == (desc_d, mode_d), "C and D must be identical")
+    tensors, seen, compute = [], {}, _COMPUTE[desc_compute]
+    for desc, modes in ((desc_a, mode_a), (desc_b, mode_b), (desc_d, mode_d)):
+        dtype, sections, blocks = find("cutensor blocks", desc)
+        _supported(seen.setdefault(None, dtype) == dtype, "the types differ")
+        _supported(compute == _NATIVE.get(dtype.name, "64F"), "no such compute type")
+        modes = _integers(modes, len(sections), ctypes.c_int32)
+        _valid(all(seen.setdefault(m, x) == x for m, x in zip(modes, sections)), "sections differ")
+        tensors.append((dtype, modes, sections, blocks))
+    operation = _Operation("block-sparse", tuple(tensors[:2]), tensors[2], (), compute)
+    return register("cutensor operation", operation)
+
+
+def operation_descriptor_set_attribute(handle, desc, attr, buf, size_in_bytes):
+    is_known = (attr, size_in_bytes) == (OperationDescriptorAttribute.BLOCKSPARSE_REPRODUCIBLE, 4)
+    _valid(
+        is_known and find("cutensor operation", desc).kind == "block-sparse", "no such attribute"
+    )
+
+
+def block_sparse_contract(handle, plan, alpha, a, b, beta, c, d, workspace, workspace_size, stream):
+    calls["cutensor.block_sparse_contract"] += 1
+    require_device(find("cutensor handle", handle), "the cuTENSOR handle")
+    planned = find("cutensor plan", plan)
+    _valid(workspace_size >= planned.workspace, "too little", Status.INSUFFICIENT_WORKSPACE)
+    tensors = (*planned.operation.inputs, planned.operation.output)
+    if [libraries.read_scalar(x, tensors[0][0]) for x in (alpha, beta)] != [1, 0]:
+        raise Fault("the stand-in takes only alpha 1 and beta 0")
+    pointers = [_integers(x, len(own[3]), ctypes.c_uint64) for x, own in zip((a, b, d), tensors)]
+    runtime.submit(stream, lambda: cutensor_math.block_contraction(tensors, pointers))
 
 
 def _submit(handle, plan, kind, scalars, addresses, target, stream, scratch=(0, 0)):

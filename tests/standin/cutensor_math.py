@@ -105,3 +105,24 @@ def elementwise(inputs, output, scalars, addresses, operators):
     for operator, term in zip(operators, terms[1:]):
         result = BINARY[operator](result, term)
     return result
+
+
+def block_contraction(tensors, pointers):
+    """Each tensor is a dtype, modes, sections and coordinates. Only listed blocks are written."""
+    viewed = []
+    for (dtype, modes, sections, blocks), addresses in zip(tensors, pointers):
+        viewed.append([])
+        for block, address in zip(blocks, addresses):
+            shape = [own[x] for own, x in zip(sections, block)]
+            strides = np.cumprod([1, *shape[:-1]]).tolist()
+            view = memory.view(address, shape, strides, dtype, "a block")
+            viewed[-1].append((dict(zip(modes, block)), view))
+    numbers = {m: n for n, m in enumerate({mode for tensor in tensors for mode in tensor[1]})}
+    left, right, output = ([numbers[mode] for mode in tensor[1]] for tensor in tensors)
+    for wanted, target in viewed[2]:
+        target[...] = 0
+        for first, a in viewed[0]:
+            for second, b in viewed[1]:
+                keys = first | second | wanted
+                if first.items() <= keys.items() >= second.items():
+                    target += einsum(a, left, b, right, output)

@@ -1,5 +1,6 @@
 """Grouped products and copies on the current GPU, in one to three launches."""
 
+import itertools
 import math
 from collections.abc import Callable, Sequence
 
@@ -9,9 +10,9 @@ import numpy as np
 from tensoralg.arrays import captures
 from tensoralg.arrays.protocols import Array
 from tensoralg.caching import KERNELS
+from tensoralg.engines.cuda import routes
 from tensoralg.engines.cuda.device import hardware_of
 from tensoralg.engines.cuda.launcher import Launcher
-from tensoralg.engines.cuda.routes import Target
 from tensoralg.engines.grouped import Copies, Launch, Products, ranges, sizes_of
 from tensoralg.kernels.gpu.arguments import Arguments
 from tensoralg.kernels.gpu.intrinsics import WARP
@@ -32,7 +33,7 @@ _MOST_PARTIAL_ELEMENTS = 2**22
 
 @KERNELS.memoize(2000)
 def _launcher(spec: KernelSpec, addresses: int, words: int, device: int) -> Launcher:
-    target = Target(device, hardware_of(device), None)
+    target = routes.Target(device, hardware_of(device), None)
     return Launcher(spec, _Words(addresses, 0), f"{words - addresses}q", np.dtype("q"), 0, target)
 
 
@@ -44,31 +45,32 @@ class _Words(Arguments):
         return 8 * self.addresses
 
 
-def _uploaded(tables: Sequence[np.ndarray], stream: int) -> tuple[Callable[[], None], list[int]]:
-    """Their addresses, after a function that keeps them alive and is called with each launch."""
+def _uploaded(tables: Sequence[np.ndarray]) -> tuple[Array, list[int]]:
+    """One array with them all, and the address of each."""
     memory = cupy.asarray(np.concatenate(tables, axis=None))
-    addresses = [memory.data.ptr]
-    for table in tables[:-1]:
-        addresses.append(addresses[-1] + table.nbytes)
+    sizes = [table.nbytes for table in tables[:-1]]
+    return memory, [*itertools.accumulate(sizes, initial=memory.data.ptr)]
 
-    def hold() -> None:
+
+def _starter(launches: Sequence[routes.Launch], tables: Array, stream: int) -> Callable[..., None]:
+    """Takes the tensors' addresses. A graph that captures it keeps the kernels and tables alive."""
+    needed = launches, tables
+
+    def start(*addresses: int) -> None:
         if stream and cupy.cuda.runtime.streamIsCapturing(stream):
-            captures.keep(memory)
+            captures.keep(needed)
+        for launch in launches:
+            launch(addresses, 0, (), stream)
 
-    return hold, addresses
+    return start
 
 
 def copies_launch(copies: Copies, dtype: str, device: int, stream: int) -> Launch:
-    hold, [table] = _uploaded([copies.table], stream)
+    memory, [table] = _uploaded([copies.table])
     launcher = _launcher(gpu.GroupedCopies(dtype), 2, gpu.COPY_WORD_COUNT, device)
     grid = ceil_div(copies.size, gpu.THREADS), gpu.THREADS, 0
-    start, _ = launcher(*grid, table, *copies.table.shape, copies.size)
-
-    def run(source: Array, target: Array) -> None:
-        hold()
-        start((source.data.ptr, target.data.ptr), 0, (), stream)
-
-    return Launch(run, copies.table.nbytes)
+    start = _starter([launcher(*grid, table, *copies.table.shape, copies.size)[0]], memory, stream)
+    return Launch(lambda source, target: start(source.data.ptr, target.data.ptr), memory.nbytes)
 
 
 def products_launch(products: Products, dtype: np.dtype, device: int, stream: int) -> Launch:
@@ -105,8 +107,8 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
     least = _TILE_WAY_TERMS if tiles else _THREAD_WAY_TERMS * team
     parts = _power_of_two(min(wanted / blocks, terms / least, _MOST_PARTIAL_ELEMENTS / size))
 
-    hold, addresses = _uploaded(tables, stream)
-    starts = []
+    memory, addresses = _uploaded(tables)
+    launches = []
 
     def add(spec: KernelSpec, blocks: int, shared_bytes: int, *words: int, team: int = 1) -> None:
         ways = parts * team
@@ -114,7 +116,7 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
         launcher = _launcher(spec, 3, gpu.WORD_COUNT, device)
         shares = size, across, ways // across, team
         grid = blocks * parts, gpu.THREADS, shared_bytes
-        starts.append(launcher(*grid, *addresses[:6], *words, *shares)[0])
+        launches.append(launcher(*grid, *addresses[:6], *words, *shares)[0])
 
     if tiles:
         has_tensor_cores = dtype.char in "dD" and hardware.capability in (90, 100)
@@ -124,15 +126,15 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
         words = addresses[-1], len(others), elements
         add(gpu.GroupedElements(dtype.name), blocks - tiles, 0, *words, team=team)
 
+    start = _starter(launches, memory, stream)
+
     def run(a: Array, b: Array, out: Array) -> None:
-        hold()
         target = out if parts == 1 else cupy.ndarray((parts, size), dtype)
-        for start in starts:
-            start((a.data.ptr, b.data.ptr, target.data.ptr), 0, (), stream)
+        start(a.data.ptr, b.data.ptr, target.data.ptr)
         if parts > 1:
             target.sum(axis=0, out=out)
 
-    return Launch(run, sum([table.nbytes for table in tables]))
+    return Launch(run, memory.nbytes)
 
 
 def _power_of_two(most: float) -> int:

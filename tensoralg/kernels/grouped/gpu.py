@@ -142,7 +142,8 @@ class GroupedElements:
         depth_ways = kernel.let(tables.word(Word.DEPTH_WAYS).to(UINT32))
         groups = kernel.let(((count * team + (THREADS - 1)) // THREADS).to(UINT32))
         part, members = kernel.let(BLOCK // groups), kernel.let(team.to(UINT32))
-        element = (BLOCK % groups).to(INT64) * (THREADS // team) + (THREAD // members).to(INT64)
+        element = (BLOCK % groups).to(INT64) * (THREADS / members).to(INT64)
+        element = element + (THREAD // members).to(INT64)
         element, way = kernel.let(element), kernel.let(part * members + THREAD % members)
         total, place = new_total(kernel, dtype), kernel.variable(constant(0, INT64), "place")
         with kernel.when(element < count):
