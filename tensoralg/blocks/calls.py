@@ -9,10 +9,10 @@ import numpy as np
 from tensoralg import settings
 from tensoralg.blocks import copying
 from tensoralg.blocks.buffers import Place, device_name, device_of, place_of
+from tensoralg.blocks.caches import cached
 from tensoralg.blocks.contractions import Program, axes_of_modes, form_of
-from tensoralg.blocks.copying import cached
 from tensoralg.blocks.reading import as_array
-from tensoralg.blocks.structures import Axis, axis_from
+from tensoralg.blocks.structures import Axis, axis_from, held_bytes
 from tensoralg.blocks.tensor import BlockTensor, from_parts
 from tensoralg.caching import CALLS
 from tensoralg.planning.requests import Request
@@ -45,7 +45,7 @@ def call(arguments: Any, operands: Sequence[Any], out: Any, scalars: Any) -> Any
 def _bind(request: Request, operands: Sequence[BlockTensor]) -> tuple[_Runner, int]:
     structures, dtypes, devices = zip(*[x._form for x in operands])
     if request.options.device == "cuda" and None in devices:
-        return _through_gpu(request, set(devices) == {None}), sum([x.nbytes for x in structures])
+        return _through_gpu(request, set(devices) == {None}), held_bytes(structures)
     place = _common_place(devices)
     if place.device is None and request.options.engine == "cutensor":
         raise ValueError("engine 'cutensor' needs blocks on a GPU, or device='cuda'")
@@ -134,9 +134,9 @@ def _cut(array: Any, axes: tuple[Axis, ...], threads: int | None) -> BlockTensor
     def make() -> tuple[Any, int]:
         structure = copying.full_structure(axes)
         if math.prod([len(axis.extents) for axis in axes[1:]]) == 1:  # the blocks lie in order
-            return (structure, None), structure.nbytes
+            return (structure, None), held_bytes([structure])
         cut, nbytes = copying.from_dense(structure).bound(array.dtype, place, threads)
-        return (structure, cut), nbytes + structure.nbytes
+        return (structure, cut), nbytes + held_bytes([structure])
 
     with place.active():
         structure, cut = cached((_cut, axes, array.dtype, place, threads), make)

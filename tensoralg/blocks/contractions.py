@@ -13,7 +13,14 @@ from tensoralg.blocks.buffers import Place
 from tensoralg.blocks.pairs import Pair, Term, pair_of
 from tensoralg.blocks.paths import steps_of
 from tensoralg.blocks.routes import products_launch
-from tensoralg.blocks.structures import Axis, Structure, axis_from, joined, structure_from
+from tensoralg.blocks.structures import (
+    Axis,
+    Structure,
+    axis_from,
+    held_bytes,
+    joined,
+    structure_from,
+)
 from tensoralg.caching import CALLS
 from tensoralg.engines.grouped import Modes
 from tensoralg.planning.dtypes import real_dtype
@@ -86,7 +93,8 @@ class Program:
         self._place, self._options, self._count = place, request.options, len(structures)
         self._steps: list[tuple[Callable[..., Array], tuple[int, ...]]] = []
         self._sizes = [0] * len(structures)  # the bytes of each value that is our own
-        self.nbytes, self.dtype = 1000 + sum([x.nbytes for x in structures]), form.dtype
+        self.nbytes, self.dtype = 1000, form.dtype
+        self._held = [*structures]
         axes, expression = axes_of_modes(form, structures), form.expression
         terms, values = [], []
         for value, (structure, modes) in enumerate(zip(structures, expression.inputs)):
@@ -101,6 +109,8 @@ class Program:
                 values.append(value)
                 term = pair.result
         self.structure = term.structure
+        self.nbytes += held_bytes([*self._held, term.structure])
+        del self._held
         self._cast(value, term, dtype, form.dtype)
         self._check_memory()
         self.run = self._runner()
@@ -124,7 +134,7 @@ class Program:
         if (once if is_summed else wanted) != term.modes:
             term, way = copying.permuted(term, once if is_summed else wanted)
             function, nbytes = way.bound(dtype, self._place, self._options.threads)
-            self.nbytes += nbytes + term.structure.nbytes
+            self.nbytes += nbytes
             value = self._add(function, way.size * dtype.itemsize, value)
         if self._count == 1 and not is_summed:
             return term, value, dtype
@@ -164,6 +174,7 @@ class Program:
     def _multiplier(self, pair: Pair, dtype: np.dtype, options: Options) -> Callable[..., Array]:
         run, nbytes = products_launch(pair, dtype, self._place, options)
         self.nbytes += 1000 + nbytes + pair.nbytes
+        self._held += [term.structure for term in pair[:3]]
         empty = self._place.allocator(pair.result.structure.size, dtype)
 
         def multiply(a: Array, b: Array) -> Array:

@@ -1,7 +1,7 @@
 """Rearrangements of a buffer: transposes and diagonals, more blocks, and dense arrays."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,10 +9,8 @@ from tensoralg.arrays.protocols import Array
 from tensoralg.blocks.buffers import Place
 from tensoralg.blocks.pairs import Term
 from tensoralg.blocks.routes import copies_launch
-from tensoralg.blocks.structures import Axis, Structure, codes, distinct, structure_from
-from tensoralg.caching import CALLS
-from tensoralg.engines.grouped import Copies, Modes, shapes_of, strides_of
-from tensoralg.kernels.grouped.words import OFFSET
+from tensoralg.blocks.structures import Axis, Structure, distinct, structure_from
+from tensoralg.engines.grouped import Copies, Modes, own_places, shapes_of
 from tensoralg.planning.steps import dense_strides
 
 
@@ -36,19 +34,8 @@ class Rearrangement(NamedTuple):
 
         return rearrange, nbytes + 1000
 
-
-def cached(key: tuple, make: Callable[[], tuple[Any, int]]) -> Any:
-    """`make` gives a value and its bytes. One that would fill the cache is not kept."""
-    value = CALLS.get(key)
-    if value is None:
-        value, nbytes = make()
-        if nbytes <= CALLS.limit // 2:
-            CALLS.store(key, value, nbytes)
-    return value
-
-
-def own_places(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return records[:, OFFSET], strides_of(records)
+    def apply(self, source: Array, place: Place, threads: int | None) -> Array:
+        return self.bound(source.dtype, place, threads)[0](source)
 
 
 def permuted(term: Term, output: Modes) -> tuple[Term, Rearrangement]:
@@ -79,12 +66,6 @@ def united(first: Structure, second: Structure) -> tuple[Structure, list[Rearran
 
     count = len(tables[0])
     return union, [way(first, positions[:count]), way(second, positions[count:])]
-
-
-def sorted_structure(table: np.ndarray, axes: Sequence[Axis]) -> tuple[Structure, np.ndarray]:
-    """With the row of `table` that each block comes from."""
-    order = codes(table, [len(axis.extents) for axis in axes]).argsort()
-    return structure_from(table.take(order, 0), axes), order
 
 
 def full_structure(axes: Sequence[Axis]) -> Structure:

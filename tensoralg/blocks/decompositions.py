@@ -13,6 +13,7 @@ from tensoralg.api.decompositions import FactorizationArguments, of_stack
 from tensoralg.api.einsum import einsum
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks.buffers import HOST, Place, place_of, to_host
+from tensoralg.blocks.copying import Rearrangement
 from tensoralg.blocks.sectors import Sectors
 from tensoralg.blocks.structures import Structure, axis_of, joined, keys_of, structure_from
 from tensoralg.blocks.tensor import BlockTensor, from_parts
@@ -94,7 +95,8 @@ def factorize(read: FactorizationArguments, text: str | None, operands: Sequence
         plain = FactorizationArguments(read.kind, read.options)
         if place is not home:
             plain = plain._replace(options=tuple({**dict(read.options), "device": None}.items()))
-        packed = sectors.packing().bound(dtype, place, request.options.threads)[0](data)
+        packing = Rearrangement(sectors.packing(structure.records), sectors.size)
+        packed = packing.apply(data, place, request.options.threads)
         factors = _solved(functools.partial(of_stack, plain), sectors, packed, place, request)
         results = _assembled(request, sectors, split, factors, dtype, place)
         if place is home:
@@ -180,9 +182,9 @@ def _assembled(
         return xp.concatenate([x.ravel() for x in parts]) if parts else xp.empty(0, dtype)
 
     def factor(is_right: bool, parts: Sequence[Array]) -> BlockTensor:
-        structure, way = sectors.factor(is_right, bond, kept, split.orders[is_right])
-        rearrange, _ = way.bound(dtype, place, request.options.threads)
-        return from_parts(structure, rearrange(flat(parts, dtype)))
+        structure, copies = sectors.factor(is_right, bond, kept, split.orders[is_right])
+        way = Rearrangement(copies, structure.size)
+        return from_parts(structure, way.apply(flat(parts, dtype), place, request.options.threads))
 
     kind, kept = request.kind, sectors.ranks
     if kind != "qr":

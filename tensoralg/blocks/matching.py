@@ -7,7 +7,16 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensoralg.blocks.structures import Pattern, Structure, codes, pattern_of, runs, weights
+from tensoralg.blocks.caches import cached
+from tensoralg.blocks.structures import (
+    Pattern,
+    Structure,
+    codes,
+    held_bytes,
+    pattern_of,
+    runs,
+    weights,
+)
 from tensoralg.caching import PLANS
 from tensoralg.engines.grouped import Modes, ranges, shapes_of, sizes_of
 from tensoralg.kernels.grouped.words import PAIR_BITS
@@ -19,7 +28,7 @@ class Matching(NamedTuple):
     pattern: Pattern
     pairs: np.ndarray
     starts: np.ndarray
-    nbytes: int
+    nbytes: int  # without the pattern
 
 
 def _meetings(
@@ -50,12 +59,12 @@ def matching(
     left: Pattern, left_modes: Modes, right: Pattern, right_modes: Modes, output: Modes
 ) -> Matching:
     key = (left, left_modes, right, right_modes, output)
-    found = PLANS.get(key)
-    if found is None:
+
+    def make() -> tuple[Matching, int]:
         found = _matching(*key)
-        if (nbytes := found.nbytes + left.nbytes + right.nbytes) <= PLANS.limit // 2:
-            PLANS.store(key, found, nbytes)
-    return found
+        return found, found.nbytes + held_bytes((), [left, right, found.pattern])
+
+    return cached(key, make, PLANS)
 
 
 def _matching(
@@ -88,4 +97,4 @@ def _matching(
     seconds <<= PAIR_BITS
     seconds += firsts
     pairs = seconds.take(order)
-    return Matching(pattern, pairs, starts, 500 + pattern.nbytes + pairs.nbytes + starts.nbytes)
+    return Matching(pattern, pairs, starts, 500 + pairs.nbytes + starts.nbytes)

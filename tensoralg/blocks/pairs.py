@@ -19,7 +19,7 @@ class Pair(NamedTuple):
     right: Term
     result: Term
     products: Products | None  # None if no blocks meet
-    nbytes: int
+    nbytes: int  # without the structures
 
 
 def pair_of(left: Term, right: Term, output: Modes) -> Pair:
@@ -33,4 +33,4 @@ def pair_of(left: Term, right: Term, output: Modes) -> Pair:
         step = pair_step(left_modes, right_modes, output, units)
         records = first.records, second.records, result.records
         products = Products(step, records, match.pairs, match.starts, result.size)
-    return Pair(left, right, Term(result, output), products, match.nbytes + result.nbytes)
+    return Pair(left, right, Term(result, output), products, match.nbytes)

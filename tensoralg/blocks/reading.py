@@ -18,8 +18,7 @@ from tensoralg.arrays.kinds import (
 )
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks.buffers import device_name, device_of, place_of
-from tensoralg.blocks.copying import sorted_structure
-from tensoralg.blocks.structures import Axis, Structure, axis_from
+from tensoralg.blocks.structures import Axis, Structure, axis_from, sorted_structure
 from tensoralg.planning.dtypes import is_number
 
 Extents = Mapping[Hashable, int]

@@ -1,7 +1,8 @@
 """Which route each grouped product or copy takes.
 
 Blocks go to the device's grouped kernel. The exceptions are large products, which BLAS does one
-by one, and a few elements on the host, which are not worth loading a compiler.
+by one, and a few elements on the host, which are not worth loading a compiler. Many small products
+may first be fused into one for each sector.
 """
 
 import warnings
@@ -13,6 +14,7 @@ import numpy as np
 from tensoralg.api.einsum import einsum
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks.buffers import Place, box
+from tensoralg.blocks.fusing import fused
 from tensoralg.blocks.pairs import Pair
 from tensoralg.engines.cpu import indexed, processor
 from tensoralg.engines.errors import RouteError
@@ -31,8 +33,11 @@ from tensoralg.settings import Options
 
 # Up to so many terms or elements, index arrays are as quick as a kernel.
 _MOST_INDEXED = 256
-# The multiply-adds from which a product goes to BLAS: on Zen 4 cores, and on an H100.
-_LEAST_FOR_BLAS, _LEAST_FOR_CUBLAS = 2**28, 2**28
+# The multiply-adds from which BLAS is as quick as a kernel: on Zen 4 cores, and on an H100.
+_LEAST_FOR_BLAS = 2**27
+_LEAST_FOR_CUBLAS = 2**29
+# The host's BLAS keeps the cores busy after a call, so it has to take nearly all of a step's work.
+_LEAST_SHARE_FOR_BLAS = 0.97
 _MOST_FOR_GPU_KERNEL = 2**30  # elements in a block, since it counts their parts in 32 bits
 
 
@@ -43,15 +48,34 @@ def products_launch(pair: Pair, dtype: np.dtype, place: Place, options: Options)
     if engine == "cutensor":
         from tensoralg.engines.cuda import cutensor_blocks
 
-        terms = [
-            (x.structure.pattern.table, [y.extents for y in x.structure.axes]) for x in pair[:3]
-        ]
-        return cutensor_blocks.launch(products, terms, dtype, *place)
+        structures = [term.structure for term in pair[:3]]
+        sections = [(x.pattern.table, [axis.extents for axis in x.axes]) for x in structures]
+        return cutensor_blocks.launch(products, sections, dtype, *place)
     if engine == "auto" and place.device is None and products.work <= _MOST_INDEXED:
         return indexed.products_launch(products)
-    if engine == "blas" or dtype not in KERNEL_DTYPES:
+    whole = fused(pair, products) if options.memory_limit is None else None
+    if whole is None:
+        return _by_size(products, dtype, place, options)
+    multiply = _by_size(whole.products, dtype, place, options)
+    copies = whole.left, whole.right, whole.output
+    left, right, output = (copies_launch(x, dtype, place, options.threads) for x in copies)
+    allocators = [place.allocator(x.size, dtype) for x in copies]
+
+    def run(a: Array, b: Array, out: Array) -> None:
+        matrices = [empty() for empty in allocators]
+        left.run(a, matrices[0])
+        right.run(b, matrices[1])
+        multiply.run(*matrices)
+        output.run(matrices[2], out)
+
+    nbytes = 250 * len(whole.products.pairs)
+    return Launch(run, nbytes + sum([x.nbytes for x in (left, right, multiply, output)]))
+
+
+def _by_size(products: Products, dtype: np.dtype, place: Place, options: Options) -> Launch:
+    if options.engine == "blas" or dtype not in KERNEL_DTYPES:
         return _one_by_one(products, options)
-    is_large = _large_blocks(pair, products, dtype, place, engine)
+    is_large = _large_blocks(products, dtype, place, options.engine)
     if is_large is None:
         return _grouped(products, dtype, place, options)
     large = _one_by_one(products.only(is_large), options, "blas" if dtype in BLAS_DTYPES else None)
@@ -63,11 +87,13 @@ def products_launch(pair: Pair, dtype: np.dtype, place: Place, options: Options)
         small.run(*arrays)
         large.run(*arrays)
 
-    return Launch(run, small.nbytes + large.nbytes + pair.nbytes)
+    return Launch(
+        run, small.nbytes + large.nbytes + products.records[2].nbytes + products.pairs.nbytes
+    )
 
 
 def _large_blocks(
-    pair: Pair, products: Products, dtype: np.dtype, place: Place, engine: str
+    products: Products, dtype: np.dtype, place: Place, engine: str
 ) -> np.ndarray | None:
     """Which output blocks are made one product at a time, if any are."""
     least = _LEAST_FOR_BLAS if place.device is None else _LEAST_FOR_CUBLAS
@@ -81,7 +107,8 @@ def _large_blocks(
         return None
     _, rows, columns = products.sides()
     is_large = products.depths * rows * columns >= least * products.counts()
-    return is_large if is_large.any() else None
+    share = (products.depths * sizes_of(products.records[2]))[is_large].sum() / products.work
+    return is_large if share > _LEAST_SHARE_FOR_BLAS * (place.device is None) else None
 
 
 def _grouped(products: Products, dtype: np.dtype, place: Place, options: Options) -> Launch:

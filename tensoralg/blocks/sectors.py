@@ -11,18 +11,27 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tensoralg.blocks.copying import Rearrangement, own_places, sorted_structure
 from tensoralg.blocks.structures import (
     Axis,
     Pattern,
     Structure,
     distinct,
+    held_bytes,
     pattern_of,
     runs,
+    sorted_structure,
     structure_of,
 )
 from tensoralg.caching import PLANS
-from tensoralg.engines.grouped import Copies, Modes, shapes_of, strides_of
+from tensoralg.engines.grouped import (
+    Copies,
+    Modes,
+    own_places,
+    records_of,
+    shapes_of,
+    sizes_of,
+    strides_of,
+)
 from tensoralg.kernels.grouped.words import OFFSET
 
 
@@ -51,7 +60,7 @@ def components(count: int, first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return (roots == nodes).cumsum().take(roots) - 1
 
 
-@PLANS.memoize(lambda pattern, *rest: 3 * pattern.nbytes + 48 * len(pattern.table))
+@PLANS.memoize(lambda pattern, *rest: 2 * held_bytes((), [pattern]) + 48 * len(pattern.table))
 def _lines(pattern: Pattern, rows: Modes, columns: Modes, is_square: bool) -> list[_Lines]:
     """If it `is_square`, a row and a column with the same keys are in the same sector."""
     tables = [pattern.table.take(axes, 1) for axes in (rows, columns)]
@@ -90,7 +99,7 @@ class Sectors:
     """Sectors of one shape form a stack, and the stacks follow each other in one flat array."""
 
     def __init__(self, structure: Structure, rows: Modes, columns: Modes, is_square: bool) -> None:
-        self._structure, self._axes = structure, (rows, columns)
+        self._axes = rows, columns
         self._sides = first, second = [
             _Side(lines, tuple([structure.axes[axis] for axis in axes]))
             for lines, axes in zip(_lines(structure.pattern, rows, columns, is_square), self._axes)
@@ -99,6 +108,7 @@ class Sectors:
         self.ranks = np.minimum(first.lengths, second.lengths)
         shapes = [*zip(*[side.lengths.take(self.order).tolist() for side in self._sides])]
         self.stacks = [(len([*own]), *shape) for shape, own in itertools.groupby(shapes)]
+        self.size = sum(map(math.prod, self.stacks))
 
     def starts(self, sizes: np.ndarray) -> np.ndarray:
         """Where each sector's part starts, if parts of these sizes lie in the stacks' order."""
@@ -106,23 +116,32 @@ class Sectors:
         found[self.order] = sizes.take(self.order).cumsum()
         return found - sizes
 
-    def packing(self) -> Rearrangement:
-        """From the tensor's buffer to the stacks."""
-        (rows, columns), records = self._sides, self._structure.records
+    def of_blocks(self) -> np.ndarray:
+        lines = self._sides[0].lines
+        return lines.sectors.take(lines.of_blocks)
+
+    def records(self) -> np.ndarray:
+        """Of each sector's matrix in the stacks."""
+        records, _ = records_of(np.stack([side.lengths for side in self._sides], 1))
+        records[:, OFFSET] = self.starts(sizes_of(records))
+        return records
+
+    def packing(self, records: np.ndarray) -> Copies:
+        """To the stacks, from a buffer in which the blocks have these records."""
+        rows, columns = self._sides
         row, column = rows.lines.of_blocks, columns.lines.of_blocks
-        sizes, sector = rows.lengths * columns.lengths, rows.lines.sectors.take(row)
+        sizes, sector = rows.lengths * columns.lengths, self.of_blocks()
         widths = columns.lengths.take(sector)
         offsets = self.starts(sizes).take(sector) + rows.offsets.take(row) * widths
         offsets += columns.offsets.take(column)
         strides = np.empty_like(shapes_of(records))
         strides[:, self._axes[0]] = rows.strides.take(row, 0) * widths[:, None]
         strides[:, self._axes[1]] = columns.strides.take(column, 0)
-        copies = Copies(shapes_of(records), own_places(records), (offsets, strides))
-        return Rearrangement(copies, sum(map(math.prod, self.stacks)))
+        return Copies(shapes_of(records), own_places(records), (offsets, strides))
 
     def factor(
         self, is_right: bool, bond: Axis, kept: np.ndarray, order: Sequence[int]
-    ) -> tuple[Structure, Rearrangement]:
+    ) -> tuple[Structure, Copies]:
         """From the stacks of a whole factor to its blocks, for the sectors that keep any vector.
 
         `order` permutes the side's axes, followed by the bond.
@@ -143,4 +162,4 @@ class Sectors:
         copies = Copies(
             shapes_of(structure.records), (offsets, strides), own_places(structure.records)
         )
-        return structure, Rearrangement(copies, structure.size)
+        return structure, copies

@@ -121,13 +121,12 @@ def joined(name: str, owners: Sequence[tuple[str, Axis]]) -> Axis:
 class Pattern:
     """`table` has a row for each block, in the buffer's order: the position of each of its keys."""
 
-    __slots__ = ("__weakref__", "counts", "keys", "nbytes", "places", "table")
+    __slots__ = ("__weakref__", "counts", "keys", "places", "table")
 
     def __init__(self, keys: tuple[Keys, ...], table: np.ndarray) -> None:
         self.keys, self.table, self.counts = keys, table, [len(x.values) for x in keys]
         # Positions among the extents of all axes, which follow one extent that stands for no axis.
         self.places = table + np.array([*itertools.accumulate(self.counts, initial=1)][:-1], int)
-        self.nbytes: int = 700 + 3 * table.nbytes + _KEY_BYTES * sum(self.counts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return pattern_of, (self.keys, self.table)
@@ -177,7 +176,7 @@ def distinct(table: np.ndarray, counts: Sequence[int]) -> tuple[np.ndarray, np.n
 class Structure:
     """A pattern with extents. Its blocks follow each other in C order, and none is empty."""
 
-    __slots__ = ("__weakref__", "axes", "nbytes", "pattern", "records", "size")
+    __slots__ = ("__weakref__", "axes", "pattern", "records", "size")
 
     def __init__(self, pattern: Pattern, axes: tuple[Axis, ...]) -> None:
         self.pattern, self.axes = pattern, axes
@@ -187,7 +186,6 @@ class Structure:
                 if (size := shapes.prod(1, float).sum()) >= _MOST_CODES / 16:
                     raise MemoryError(f"the blocks would have {size:.3g} elements")
         self.records, self.size = records_of(shapes)
-        self.nbytes: int = 500 + pattern.nbytes + self.records.nbytes
 
     def __reduce__(self) -> tuple[Any, ...]:
         return structure_of, (self.pattern, self.axes)
@@ -207,7 +205,25 @@ def structure_from(table: np.ndarray, axes: Sequence[Axis]) -> Structure:
     return structure_of(pattern_of(tuple([axis.keys for axis in axes]), table), tuple(axes))
 
 
-@CALLS.memoize(lambda pattern, keys: 2 * pattern.nbytes)
+def sorted_structure(table: np.ndarray, axes: Sequence[Axis]) -> tuple[Structure, np.ndarray]:
+    """With the row of `table` that each block comes from."""
+    order = codes(table, [len(axis.extents) for axis in axes]).argsort()
+    return structure_from(table.take(order, 0), axes), order
+
+
+def held_bytes(structures: Iterable[Structure], patterns: Iterable[Pattern] = ()) -> int:
+    """Of all that these keep alive. What several share counts once."""
+    own = {*structures}
+    tables = {*patterns, *[x.pattern for x in own]}
+    keys = {x for pattern in tables for x in pattern.keys}
+    return (
+        sum([500 + x.records.nbytes for x in own])
+        + sum([700 + 3 * x.table.nbytes for x in tables])
+        + sum([500 + _KEY_BYTES * len(x.values) for x in keys])
+    )
+
+
+@CALLS.memoize(lambda pattern, keys: 2 * held_bytes((), [pattern]))
 def _moved(pattern: Pattern, keys: tuple[Keys, ...]) -> Pattern:
     table = pattern.table.copy()
     for column, old, new in zip(table.T, pattern.keys, keys):

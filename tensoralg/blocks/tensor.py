@@ -18,8 +18,9 @@ from tensoralg.arrays.kinds import Blocked, gpu_library, is_plain
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks import copying
 from tensoralg.blocks.buffers import device_name, device_of, place_of, to_host
+from tensoralg.blocks.caches import cached
 from tensoralg.blocks.reading import Extents, as_array, buffer_of, read_blocks, read_structure
-from tensoralg.blocks.structures import Structure, joined
+from tensoralg.blocks.structures import Structure, held_bytes, joined
 from tensoralg.engines.grouped import shapes_of, sizes_of
 from tensoralg.kernels.grouped.words import OFFSET
 
@@ -128,8 +129,7 @@ class BlockTensor(Blocked):
             raise MemoryError(f"a dense array of shape {self.shape} is too large")
         with (place := place_of(device)).active():
             way = copying.to_dense(structure, size)
-            rearrange, _ = way.bound(dtype, place, settings.current().threads)
-            return rearrange(self._data).reshape(self.shape)
+            return way.apply(self._data, place, settings.current().threads).reshape(self.shape)
 
     def transpose(self, *axes: Any) -> "BlockTensor":
         """With permuted axes, as for an array. It is a copy, unless the order stays."""
@@ -283,9 +283,9 @@ def _aligned(a: BlockTensor, b: BlockTensor) -> tuple[Structure, Array, Array]:
             way.bound(x.dtype, place, threads) if way else (None, 0) for way, x in zip(ways, (a, b))
         ]
         functions, sizes = zip(*bound)
-        return (union, functions), 3 * union.nbytes + sum(sizes)
+        return (union, functions), held_bytes([first, second, union]) + sum(sizes)
 
-    union, functions = copying.cached((_aligned, a._form, b._form, place, threads), make)
+    union, functions = cached((_aligned, a._form, b._form, place, threads), make)
     x, y = (function(x._data) if function else x._data for function, x in zip(functions, (a, b)))
     return union, x, y
 

@@ -69,6 +69,11 @@ def strides_of(records: np.ndarray) -> np.ndarray:
     return records[:, records.shape[1] // 2 + 2 :]
 
 
+def own_places(records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """As the source or the target of `Copies`."""
+    return records[:, OFFSET], strides_of(records)
+
+
 @dataclass(frozen=True, eq=False)
 class PairStep:
     """What all products of a step share. No tensor repeats a mode."""
@@ -155,6 +160,10 @@ class Copies:
     def columns(self, field: int) -> np.ndarray:
         """The extents (0), or the strides in the source (1) or the target (2)."""
         return self.table[:, len(Copy) + field :: COPY_MODE_WORDS]
+
+    def reversed(self) -> "Copies":
+        source, target = ((self.table[:, side], self.columns(1 + side)) for side in (0, 1))
+        return Copies(self.columns(0), target, source)
 
 
 def ranges(firsts: Any, counts: np.ndarray) -> np.ndarray:

@@ -11,9 +11,10 @@ from opt_einsum import get_symbol
 from tensoralg.api.tensordot import TensordotArguments
 from tensoralg.arrays.kinds import is_plain, is_symmray_array, type_name
 from tensoralg.blocks import calls
+from tensoralg.blocks.caches import cached
 from tensoralg.blocks.contractions import Form, form_of
-from tensoralg.blocks.copying import cached
 from tensoralg.blocks.reading import buffer_of, read_blocks, read_structure
+from tensoralg.blocks.structures import held_bytes
 from tensoralg.blocks.tensor import BlockTensor, from_parts
 from tensoralg.runtime.dispatch import request_of
 
@@ -79,7 +80,7 @@ def _as_block_tensor(array: Any) -> BlockTensor:
 
     def make() -> tuple[Any, int]:
         structure, order = read_structure(names, shapes, axes)
-        return (structure, order), 3 * structure.nbytes
+        return (structure, order), 5 * held_bytes([structure])
 
     structure, order = cached((call, names, shapes, *[tuple(x.items()) for x in axes]), make)
     return from_parts(structure, buffer_of(names, blocks, order, None))

@@ -7,7 +7,7 @@ import pytest
 import standin
 
 import tensoralg as ta
-from tensoralg.blocks import contractions, routes
+from tensoralg.blocks import contractions, fusing, routes
 from tensoralg.engines.cpu import processor
 
 from .support import assert_close, check_einsum, dense, host, numbers, random_axis, random_tensor
@@ -52,6 +52,7 @@ def test_random_pairs_in_the_kernels(xp, dtype):
     ("subscripts", "extents"),
     [
         ("ij,jk->ik", [[270, 3], [300, 1], [410, 9]]),  # more than one panel each way
+        ("ji,jk->ik", [[301], [270], [150, 60]]),  # rows whose levels lie far apart
         ("ji,kj->ik", [[70, 33], [40, 17], [65, 130]]),
         ("ij,jk->ik", [[9], [700, 300, 2], [12]]),  # long sums into a small result
         ("ij,ij->", [[50, 3, 70], [90, 1]]),
@@ -190,6 +191,7 @@ def test_long_sums_of_one_sign_keep_their_precision():
 def test_large_products_go_to_blas_beside_small_ones(xp, monkeypatch, fresh):
     for name in ("_LEAST_FOR_BLAS", "_LEAST_FOR_CUBLAS"):
         monkeypatch.setattr(routes, name, 20**3)
+    monkeypatch.setattr(routes, "_LEAST_SHARE_FOR_BLAS", 0)
     rng, axis = np.random.default_rng(7), {0: 30, 1: 2, 2: 25}
     a, b = (random_tensor(rng, [axis, {0: 1, 1: 2}, axis], xp, keep=0.9) for _ in range(2))
     check_einsum("asb,bsc->ca", a, b)
@@ -336,3 +338,20 @@ def test_blocks_that_are_too_large_to_count():
     a = ta.BlockTensor({(0,): np.ones(2**16)})
     with pytest.raises(MemoryError):
         ta.einsum("i,j,k,l", a, a, a, a)
+
+
+@pytest.mark.parametrize("is_complete", [True, False])
+def test_many_small_products_are_fused_by_sector(xp, monkeypatch, fresh, is_complete):
+    rng, axis, outcomes, fuse = np.random.default_rng(20), {0: 2, 1: 1, 2: 3}, [], routes.fused
+    monkeypatch.setattr(fusing, "_pays", lambda *arguments: True)
+    monkeypatch.setattr(routes, "fused", lambda *x: outcomes.append(fuse(*x)) or outcomes[-1])
+    a = random_tensor(rng, [axis] * 4, xp, keep=lambda i, a, j, b: i + j == a + b != 4)
+    b = random_tensor(
+        rng,
+        [axis] * 4,
+        xp,
+        keep=lambda k, b, m, a: k + m == 4 - a - b != 4 and (is_complete or (k, b) != (1, 1)),
+    )
+    check_einsum("iajb,kbla->likj", a, b)
+    check_einsum("iajb,kbla->ijka", a, b)
+    assert [x is not None for x in outcomes] == [is_complete] + [False] * (len(outcomes) - 1)

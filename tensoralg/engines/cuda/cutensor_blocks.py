@@ -20,7 +20,7 @@ from tensoralg.planning import dtypes
 # For each block the position of its key along each axis, and for each axis its keys' extents.
 Sections = tuple[np.ndarray, Sequence[np.ndarray]]
 
-_UNIT_MODE = 2**20  # of extent 1, for tensors that would have no mode
+_UNIT_MODE = 2**20  # the first of two of extent 1, for tensors that would have no mode
 
 
 class _Plan:
@@ -30,9 +30,10 @@ class _Plan:
         handle = _handle(device)
         self.handle = pointer = handle.pointer
         with _planning, contextlib.ExitStack() as cleanup:
+            units = [[_UNIT_MODE + n] * (not modes[n] or not (n or modes[2])) for n in (0, 1)]
             left, right, output = (
-                _described(pointer, own, tensor, not all(modes), dtype, cleanup)
-                for own, tensor in zip(modes, tensors)
+                _described(pointer, own, tensor, added, dtype, cleanup)
+                for own, tensor, added in zip(modes, tensors, [*units, units[0] + units[1]])
             )
             bits = 8 * dtypes.real_dtype(dtype).itemsize
             compute = getattr(cutensor.ComputeDesc, f"COMPUTE_{bits}F")()
@@ -61,15 +62,15 @@ def _described(
     handle: int,
     modes: Modes,
     tensor: Sections,
-    adds_mode: bool,
+    units: Sequence[int],
     dtype: np.dtype,
     cleanup: contextlib.ExitStack,
 ) -> tuple[int, list[int], int]:
     """With the axes reversed, since its blocks are in Fortran's order."""
     table, extents = tensor[0][:, ::-1], [own.clip(1) for own in tensor[1][::-1]]
-    if adds_mode:
-        table, modes = np.pad(table, ((0, 0), (0, 1))), (_UNIT_MODE, *modes)
-        extents.append(np.ones(1, np.int64))
+    if units:
+        table, modes = np.pad(table, ((0, 0), (0, len(units)))), (*units, *modes)
+        extents += [np.ones(1, np.int64)] * len(units)
     counts = np.array([*map(len, extents)], np.uint32)
     arrays = counts, np.concatenate(extents), np.ascontiguousarray(table, np.int32)
     descriptor = cutensor.create_block_sparse_tensor_descriptor(

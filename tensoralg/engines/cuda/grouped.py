@@ -26,6 +26,8 @@ _LEAST_SIDE, _LEAST_TERMS = 6, 1024
 _BLOCKS_PER_MULTIPROCESSOR = 4
 # A tile of 64 takes this many times as long as one of 32.
 _LARGE_TILE_COST = 2.6
+# A second launch waits for the first, so small blocks join the tiles unless they outnumber them so.
+_TILES_PER_LAUNCH = 5
 # A way has at least this many terms of each sum: in a tile, and for one thread.
 _TILE_WAY_TERMS, _THREAD_WAY_TERMS = 256, 16
 _MOST_PARTIAL_ELEMENTS = 2**22
@@ -82,7 +84,7 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
     is_tiled = np.minimum(rows, columns) >= _LEAST_SIDE
     is_tiled &= rows * columns * depths >= _LEAST_TERMS * counts
     small, large = (batch * (-rows // side) * (-columns // side) for side in (32, 64))
-    if is_tiled.any() and small[~is_tiled].sum() <= wanted:  # they are not worth a launch
+    if is_tiled.any() and small.sum() <= wanted + _TILES_PER_LAUNCH * small[is_tiled].sum():
         is_tiled[:] = True
     tiled, others = is_tiled.nonzero()[0], (~is_tiled).nonzero()[0]
     tables = [products.step.words, *products.records, products.pairs, products.starts]

@@ -209,6 +209,8 @@ class GroupedTiles:
     dtype: str
     side: int  # 32 or 64
     has_tensor_cores: bool  # for this dtype at its full precision
+    ahead: bool = False
+    resident: int = 0
 
     @property
     def levels(self) -> int:
@@ -257,10 +259,22 @@ class GroupedTiles:
                 lines.append([*map(start.advance, offsets(tensor, record, tensor, tile.loaded))])
             depth = tables.size(Step.DEPTH, records[0])
             first, stride = way % depth_ways * self.levels, depth_ways * self.levels
-            with kernel.loop(depth, first, stride, 1, "level") as level:
+
+            def fetch(level: Value) -> None:
                 own = level + THREAD % self.levels
                 [depths] = tables.locate(Step.DEPTH, records[0], [own], dict(enumerate(records)))
-                tile.load(lines, depths, kernel.let(depth - level))
+                tile.fetch(lines, depths, kernel.let(depth - level))
+
+            if self.ahead:
+                with kernel.when(first < depth):
+                    fetch(first)
+            with kernel.loop(depth, first, stride, 1, "level") as level:
+                if not self.ahead:
+                    fetch(level)
+                tile.publish()
+                if self.ahead:
+                    with kernel.when(level + stride < depth):
+                        fetch(level + stride)
                 with kernel.when((tile.corner[0] < rooms[0]) & (tile.corner[1] < rooms[1])):
                     tile.multiply(kernel.let(depth - level))
         target = matrix(_OUTPUT, output).advance(way.to(INT64) * tables.word(Word.SIZE))
@@ -269,7 +283,9 @@ class GroupedTiles:
             for column, shift, total in zip(tile.held[1], columns, totals):
                 target.write(offset + shift, total, (row < rooms[0]) & (column < rooms[1]))
         resident = 4 if dtype.itemsize * self.side <= 512 else 2
-        return Kernel("grouped_tiles", kernel.body, 8 * WORD_COUNT, THREADS, resident)
+        return Kernel(
+            "grouped_tiles", kernel.body, 8 * WORD_COUNT, THREADS, self.resident or resident
+        )
 
 
 class _Tile:
@@ -290,6 +306,10 @@ class _Tile:
             [column + (start + n) for start in range(0, half, 8) for n in (0, 1)],
         )
         self.totals = [[new_total(kernel, dtype) for _ in self.held[1]] for _ in self.held[0]]
+        self._fetched = {
+            start: [[new_total(kernel, dtype) for _ in self.loaded] for _ in (_LEFT, _RIGHT)]
+            for start in range(0, spec.levels, 4)
+        }
         plane, parts = spec.shared_bytes // 2 // numbers.parts(dtype), numbers.parts(dtype)
         self._panels = [
             [
@@ -299,22 +319,28 @@ class _Tile:
             for tensor in (_LEFT, _RIGHT)
         ]
 
-    def load(
+    def fetch(
         self, lines: Sequence[Sequence[Elements]], depths: Sequence[Value], room: Value
     ) -> None:
         """Each lane has the offsets of one level. Levels past the `room` are zeros."""
-        kernel, stores = self._kernel, []
-        for start in range(0, self._spec.levels, 4):
+        kernel = self._kernel
+        for start, fetched in self._fetched.items():
             level = self._member + start
-            for planes, own, depth in zip(self._panels, lines, depths):
+            for own, depth, variables in zip(lines, depths, fetched):
                 offset = exchange(kernel, depth, (self._lane ^ level).to(INT32))
-                for line, source in zip(self.loaded, own):
-                    index = level * self._spec.pitch + line
-                    stores += zip(planes, [index] * 2, source.read(offset, 1, level < room))
-        barrier(kernel)
-        for store in stores:
-            kernel.store(*store)
-        barrier(kernel)
+                for source, variable in zip(own, variables):
+                    update(kernel, variable, source.read(offset, 1, level < room))
+
+    def publish(self) -> None:
+        """Put what was fetched in the panels."""
+        barrier(self._kernel)
+        for start, fetched in self._fetched.items():
+            for planes, variables in zip(self._panels, fetched):
+                for line, variable in zip(self.loaded, variables):
+                    for plane, part in zip(planes, variable):
+                        index = (self._member + start) * self._spec.pitch + line
+                        self._kernel.store(plane, index, part)
+        barrier(self._kernel)
 
     def multiply(self, room: Value) -> None:
         for start in range(0, self._spec.levels, 8):

@@ -4,6 +4,7 @@ The operand whose modes run along the lanes is packed into a panel. The other is
 lies, one element at a time. Lists of offsets stand for the modes, so any strides will do.
 """
 
+import itertools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import HostBuilder, VectorUnit, first_lanes, word
+from tensoralg.kernels.cpu.words import LINE_BYTES
 from tensoralg.kernels.grouped.host_loops import FOREVER, LIST_BYTES, LOOP_WORDS, Loops, least
 from tensoralg.kernels.grouped.host_nests import broadcast, write_sum
 from tensoralg.kernels.grouped.totals import new_total, update
@@ -19,11 +21,13 @@ from tensoralg.kernels.ir import Buffer
 from tensoralg.kernels.numbers import Elements, Number
 from tensoralg.kernels.values import FLOAT64, INT64, Operand, Value, constant, pack, select
 from tensoralg.planning.dtypes import real_products
+from tensoralg.planning.rounding import round_up
 
 _LEFT, _RIGHT, _OUTPUT = 1, 2, 3  # the fields of a loop's strides
 _DEPTH, _ROWS, _STRIPS = 256, 256, 8  # listed or packed at a time. A strip is a microtile wide.
 # Cycles on Zen 4: to start, for an entry of a list, and to pack or write a vector or an element.
 _START_CYCLES, _LIST_CYCLES, _PACK_CYCLES, _WRITE_CYCLES = 120.0, 1.5, 1.5, 3.0
+_MOST_SPREAD_BYTES = 2**17  # beyond which the levels of a row leave the first cache and the TLB
 
 
 class Group(NamedTuple):
@@ -76,7 +80,8 @@ class Tiles:
         with kernel.loop(batch.size, hint="batch") as point:
             offsets = self._loops.locate(batch.start, batch.end, point)
             a, b, c = (x + at * self._dtype.itemsize for x, at in zip(addresses, offsets))
-            left, right, output = map(self._elements, (select(swaps, b, a), select(swaps, a, b), c))
+            left = kernel.let(select(swaps, b, a))
+            right, output = map(self._elements, (select(swaps, a, b), c))
             with kernel.loop(columns.size, 0, _STRIPS * self._width, hint="column") as column:
                 width = self._list(columns, column, _STRIPS * self._width, packed, _OUTPUT, 0)
                 with kernel.loop(depth.size, 0, _DEPTH, hint="level") as level:
@@ -88,13 +93,16 @@ class Tiles:
                         self._microtiles(left, output, (height, width, levels), continues)
 
     def _lay_out_scratch(self) -> None:
-        """Three lists with two offsets in each entry, a microtile, and the panel."""
-        strip_bytes, start = self._width * self._dtype.itemsize, -(-LIST_BYTES // 64) * 64
-        sizes = [16 * _STRIPS * self._width, 16 * _DEPTH, 16 * _ROWS, self._height * strip_bytes]
-        starts = [start + sum(sizes[:count]) for count in range(len(sizes) + 1)]
-        assert starts[-1] + _STRIPS * _DEPTH * strip_bytes <= SCRATCH_BYTES
-        self._lists = [self._kernel.at(self._scratch + at, INT64) for at in starts[:3]]
-        self._microtile, self._panel = (self._elements(self._scratch + at) for at in starts[3:])
+        """Lists with two offsets in each entry, a microtile, a sliver of rows, and the panel."""
+        itemsize, start = self._dtype.itemsize, round_up(LIST_BYTES, LINE_BYTES)
+        sizes = [16 * count for count in (_STRIPS * self._width, _DEPTH, _ROWS, _DEPTH)]
+        counts = self._height * self._width, self._height * _DEPTH, _STRIPS * self._width * _DEPTH
+        *starts, end = itertools.accumulate(sizes + [n * itemsize for n in counts], initial=start)
+        assert end <= SCRATCH_BYTES
+        addresses = [self._kernel.let(self._scratch + at) for at in starts]
+        self._lists = [self._kernel.at(address, INT64) for address in addresses[:4]]
+        self._microtile, self._sliver, self._panel = map(self._elements, addresses[4:])
+        self._depths_at, self._sliver_depths_at, self._sliver_at = (addresses[n] for n in (1, 3, 5))
 
     def _elements(self, address: Value) -> Elements:
         buffer = self._kernel.at(address, numbers.stored_type(self._dtype))
@@ -127,7 +135,7 @@ class Tiles:
         return count
 
     def _pack(self, right: Elements, width: Value, levels: Value) -> None:
-        kernel, lanes, (columns, depths, _) = self._kernel, self._lanes, self._lists
+        kernel, lanes, (columns, depths, *_) = self._kernel, self._lanes, self._lists
         with kernel.loop(width, 0, lanes, hint="vector") as column:
             count = kernel.let(least(width - column, lanes))
             entries, inside = kernel.advance(columns, 2 * column), kernel.let(column % self._width)
@@ -163,34 +171,55 @@ class Tiles:
         )
 
     def _microtiles(
-        self, left: Elements, output: Elements, sizes: Sequence[Value], continues: Value
+        self, left: Value, output: Elements, sizes: Sequence[Value], continues: Value
     ) -> None:
+        """Rows whose levels lie far apart are copied to a sliver, if several strips read it."""
         kernel, (height, width, levels), half = self._kernel, sizes, self._height // 2
+        first, last = (kernel.load(self._lists[1], n) for n in (0, 2 * levels - 2))
+        is_spread = (last - first) * self._dtype.itemsize > _MOST_SPREAD_BYTES
+        copies = kernel.let(is_spread & (width > 2 * self._width))
+        source = self._elements(select(copies, self._sliver_at, left))
+        depths = kernel.at(select(copies, self._sliver_depths_at, self._depths_at))
         with kernel.loop(height, 0, self._height, hint="top") as top:
             entries = kernel.advance(self._lists[2], 2 * top)
             rows = kernel.let(least(height - top, self._height))
+            offsets = [kernel.load(entries, 2 * least(rows - 1, n)) for n in range(self._height)]
+            with kernel.when(copies):
+                self._fill_sliver([*map(self._elements(left).advance, offsets)], levels)
+            lefts = [source.advance(select(copies, n, at)) for n, at in enumerate(offsets)]
             with kernel.loop(width, 0, self._width, hint="strip") as strip:
                 panel = self._panel.advance(strip * levels)
                 columns = kernel.let(least(width - strip, self._width))
                 vectors = kernel.let((columns + (self._lanes - 1)) // self._lanes)
                 for tall, fits in ((self._height, rows > half), (half, rows <= half)):
-                    with kernel.when(fits):
-                        lefts = [
-                            left.advance(kernel.load(entries, 2 * least(rows - 1, row)))
-                            for row in range(tall)
-                        ]
-                        for count in range(1, self._vectors + 1):
-                            with kernel.when(vectors.equals(count)):
-                                self._sum(lefts, panel, count, levels)
+                    for count in range(1, self._vectors + 1):
+                        with kernel.when(fits & vectors.equals(count)):
+                            self._sum(lefts[:tall], depths, panel, count, levels)
                 listed = kernel.advance(self._lists[0], 2 * strip)
                 self._write(output, entries, rows, listed, columns, continues)
 
-    def _sum(self, lefts: Sequence[Elements], panel: Elements, vectors: int, levels: Value) -> None:
+    def _fill_sliver(self, rows: Sequence[Elements], levels: Value) -> None:
+        kernel = self._kernel
+        with kernel.loop(levels) as level:
+            offset, start = kernel.load(self._lists[1], 2 * level), kernel.let(level * self._height)
+            kernel.prefetch(rows[-1].buffer, offset * self._dtype.itemsize + LINE_BYTES, level=2)
+            kernel.store(self._lists[3], 2 * level, start)
+            for number, row in enumerate(rows):
+                self._sliver.write(start + number, row.read(offset))
+
+    def _sum(
+        self,
+        lefts: Sequence[Elements],
+        depths: Buffer,
+        panel: Elements,
+        vectors: int,
+        levels: Value,
+    ) -> None:
         kernel, lanes = self._kernel, self._lanes
         totals = [[new_total(kernel, self._dtype, lanes) for _ in range(vectors)] for _ in lefts]
         with kernel.loop(levels) as level:
             offset, line = (
-                kernel.load(self._lists[1], 2 * level),
+                kernel.load(depths, 2 * level),
                 panel.advance(level * self._width),
             )
             rights = [self._kept(line, word(n * lanes), lanes) for n in range(vectors)]

@@ -36,4 +36,4 @@ Arrays = IntEnum(
 
 # A CPU thread makes a range of output blocks, or part of one: a range of the extent in column CUT.
 Task = IntEnum("Task", "FIRST STOP CUT LOW HIGH", start=0)
-SCRATCH_BYTES = 2**19 + 2**15  # for each CPU thread
+SCRATCH_BYTES = 2**19 + 2**16  # for each CPU thread

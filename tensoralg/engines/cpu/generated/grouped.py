@@ -18,7 +18,8 @@ from tensoralg.planning.dtypes import real_products
 # Cycles on Zen 4: to start a product or a copy, and for a byte that is written.
 _START_CYCLES, _BYTE_CYCLES = 150, 0.08
 _MULTIPLIED_BYTES_PER_CYCLE = 56
-_CYCLES_WORTH_THREADS, _SHORTEST_TASK_CYCLES = 60_000, 12_000
+_PASSES = 3  # over each element of a product: it is packed, read and written
+_CYCLES_WORTH_THREADS, _SHORTEST_TASK_CYCLES = 30_000, 6_000
 _TASKS_PER_THREAD = 8
 _CUT_STEP = 24  # a whole number of microtiles, down or across
 
@@ -91,7 +92,7 @@ def _product_tasks(products: Products, dtype: np.dtype, cores: int) -> np.ndarra
     """Short blocks go together, and a long one is cut along its longest axis."""
     output, count = products.records[2], len(products.depths)
     per_term = dtype.itemsize * real_products(dtype) ** 0.5 / _MULTIPLIED_BYTES_PER_CYCLE
-    per_element = dtype.itemsize * _BYTE_CYCLES
+    per_element = dtype.itemsize * _BYTE_CYCLES * _PASSES
     total = len(products.pairs) * _START_CYCLES + products.work * per_term
     total += products.size * per_element
     if cores == 1 or total < _CYCLES_WORTH_THREADS or not products.step.modes[2]:
