@@ -51,7 +51,7 @@ def lowest_state(apply, start, steps):
     return values[0], sum(weight * vector for weight, vector in zip(vectors[:, 0].tolist(), basis))
 
 
-def ground_energy(sites, bond, sweeps, lanczos_steps=6):
+def ground_energy(sites, bond, sweeps, cutoff=1e-8, lanczos_steps=6):
     w = heisenberg_operator()
     pair = ta.einsum("wxus,xyvt->wyuvst", w, w)
     state = [single(0, UP if site % 2 == 0 else DOWN, 0) for site in range(sites)]
@@ -74,7 +74,7 @@ def ground_energy(sites, bond, sweeps, lanczos_steps=6):
             lanczos_steps,
         )
         state[site], _, state[site + 1] = ta.svd(
-            "astb->ask,ktb", theta, max_rank=bond, cutoff=1e-8, absorb=absorb
+            "astb->ask,ktb", theta, max_rank=bond, cutoff=cutoff, absorb=absorb
         )
         return energy
 
@@ -95,6 +95,7 @@ if __name__ == "__main__":
     parser.add_argument("--sites", type=int, default=24, help="at least 3")
     parser.add_argument("--bond", type=int, default=96, help="the most states that a bond keeps")
     parser.add_argument("--sweeps", type=int, default=4)
+    parser.add_argument("--cutoff", type=float, default=1e-8, help="of the singular values")
     begun = time.perf_counter()
     energy = ground_energy(**vars(parser.parse_args()))
     print(f"energy {energy:.9f}  {time.perf_counter() - begun:.3g} s")

@@ -4,8 +4,6 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from tensoralg import settings
 from tensoralg.blocks import copying
 from tensoralg.blocks.buffers import Place, device_name, device_of, place_of
@@ -140,5 +138,5 @@ def _cut(array: Any, axes: tuple[Axis, ...], threads: int | None) -> BlockTensor
 
     with place.active():
         structure, cut = cached((_cut, axes, array.dtype, place, threads), make)
-        flat = np.ascontiguousarray(array) if place.device is None else array.ravel()
-        return from_parts(structure, cut(flat.ravel()) if cut else flat.ravel())
+        flat = place.xp.ascontiguousarray(array).ravel()
+        return from_parts(structure, cut(flat) if cut else flat)

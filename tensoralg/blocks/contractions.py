@@ -159,10 +159,10 @@ class Program:
             pair = pair_of(Term(parts, (*modes, part)), one, (*output, part))
         engine = self._options.engine
         options = replace(self._options, engine=engine if engine == "generated" else "auto")
-        multiply, factor = self._multiplier(pair, real, options), self._place.xp.ones(1, real)
+        multiply, xp = self._multiplier(pair, real, options), self._place.xp
 
         def total(x: Array) -> Array:
-            return multiply(x.view(real), factor).view(dtype)
+            return multiply(x.view(real), xp.ones(1, real)).view(dtype)
 
         return result, self._add(total, result.structure.size * dtype.itemsize, value)
 

@@ -1,25 +1,30 @@
 """SVD, QR and eigh of a block tensor: sector by sector, with one truncation across them all."""
 
-import functools
-import heapq
-import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from tensoralg import settings
-from tensoralg.api.decompositions import FactorizationArguments, of_stack
+from tensoralg.api.decompositions import FactorizationArguments
 from tensoralg.api.einsum import einsum
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks.buffers import HOST, Place, place_of, to_host
+from tensoralg.blocks.caches import cached
 from tensoralg.blocks.copying import Rearrangement
 from tensoralg.blocks.sectors import Sectors
-from tensoralg.blocks.structures import Structure, axis_of, joined, keys_of, structure_from
+from tensoralg.blocks.solving import solve_stacks, suits_host
+from tensoralg.blocks.structures import (
+    Structure,
+    axis_of,
+    held_bytes,
+    joined,
+    keys_of,
+    structure_from,
+)
 from tensoralg.blocks.tensor import BlockTensor, from_parts
 from tensoralg.caching import CALLS
-from tensoralg.engines.cpu.blas_pool import limited_blas
-from tensoralg.engines.cpu.threads import planned_cores, run_parallel, thread_count
 from tensoralg.engines.grouped import Modes, ranges
 from tensoralg.linalg.calls import matrix_dtype
 from tensoralg.linalg.factorization import Factorization
@@ -29,12 +34,6 @@ from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.expressions import bind_shapes
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.subscripts import Label, parse
-
-# LAPACK's SVD on a Zen 4 core takes about this long for each entry, and for each `short * entries`.
-_ENTRY_SECONDS, _WORK_SECONDS = 1.2e-7, 4e-10
-_SECONDS_WORTH_THREADS = 1.5e-3
-# Sectors of a GPU's tensor go to the host together if none takes longer than this there.
-_MOST_SECONDS_ON_HOST = 4e-3
 
 
 class _Split(NamedTuple):
@@ -83,26 +82,102 @@ def factorize(read: FactorizationArguments, text: str | None, operands: Sequence
         tensor = einsum(split.subscripts, *operands, **options)
         if not isinstance(tensor, BlockTensor):
             tensor = BlockTensor({(): tensor})
-    dtype = matrix_dtype(Layout.dense((1, 1), tensor.dtype), read.kind, False)
-    structure, _, device = tensor._form
-    if read.kind == "eigh":
-        structure = _made_square(structure, split)
-    sectors = Sectors(structure, split.rows, split.columns, read.kind == "eigh")
+    structure, dtype, device = tensor._form
     with (home := place_of(device)).active():
-        data, place = tensor.data.astype(dtype, copy=False), home
-        if device is not None and request.options.engine == "auto" and _suits_host(sectors):
-            data, place = data.get(), HOST
-        plain = FactorizationArguments(read.kind, read.options)
-        if place is not home:
-            plain = plain._replace(options=tuple({**dict(read.options), "device": None}.items()))
-        packing = Rearrangement(sectors.packing(structure.records), sectors.size)
-        packed = packing.apply(data, place, request.options.threads)
-        factors = _solved(functools.partial(of_stack, plain), sectors, packed, place, request)
-        results = _assembled(request, sectors, split, factors, dtype, place)
-        if place is home:
+        key = (_Splitter, structure, dtype, home, split, read.kind, request.options)
+        splitter = cached(key, lambda: (made := _Splitter(*key[1:]), made.nbytes))
+        results = splitter.factors(tensor.data, request)
+        if splitter.place == home:
             return results
         moved = [x.to_device(tensor.device) for x in results if isinstance(x, BlockTensor)]
         return [*moved, *map(home.xp.asarray, results[len(moved) :])]
+
+
+class _Splitter:
+    """Factorizes tensors of one structure. A GPU's go to the host if all sectors are small."""
+
+    def __init__(
+        self,
+        structure: Structure,
+        dtype: np.dtype,
+        home: Place,
+        split: _Split,
+        kind: str,
+        options: settings.Options,
+    ) -> None:
+        self._dtype = matrix_dtype(Layout.dense((1, 1), dtype), kind, False)
+        self._split, self._threads, held = split, options.threads, [structure]
+        if kind == "eigh":
+            structure = _made_square(structure, split)
+            held.append(structure)
+        self._sectors = sectors = Sectors(structure, split.rows, split.columns, kind == "eigh")
+        self.place = HOST if options.engine == "auto" and suits_host(sectors.stacks) else home
+        self._options = options if self.place == home else replace(options, device=None)
+        packing = Rearrangement(sectors.packing(structure.records), sectors.size)
+        self._pack, nbytes = packing.bound(self._dtype, self.place, options.threads)
+        self.nbytes = nbytes + 3 * held_bytes(held)
+
+    def factors(self, data: Array, request: Factorization) -> list[Any]:
+        data = (to_host(data) if self.place is HOST else data).astype(self._dtype, copy=False)
+        kind, sectors = request.kind, self._sectors
+        solved = solve_stacks(kind, self._pack(data), sectors.stacks, self._options)
+        if kind == "qr":
+            return self._blocks(sectors.ranks, [[q for q, _ in solved], [r for _, r in solved]])
+        values = to_host(
+            self._flat([own[kind == "svd"] for own in solved], real_dtype(self._dtype))
+        )
+        is_kept, discarded = _truncated(values, request)
+        starts = sectors.starts(sectors.ranks)
+        before = np.concatenate([[0], is_kept.cumsum()])
+        kept = before.take(starts + sectors.ranks) - before.take(starts)
+        sides, start, xp = list[Sequence[Array]](), 0, self.place.xp
+        for (count, *shape), own in zip(sectors.stacks, solved):
+            part = slice(start, start := start + count * min(shape))
+            if kind == "eigh":
+                sides.append([_kept_first(own[1], is_kept[part], xp)])
+            else:
+                u, s, vh = own
+                if request.normalize and request.absorb:
+                    s = xp.asarray(values[part].reshape(count, -1))
+                sides.append(weighted(u, s, vh, request.absorb, False)[::2])
+        left, *right = self._blocks(
+            kept, [[x[n] for x in sides] for n in range(1 + (kind == "svd"))]
+        )
+        bond = left._form[0].axes[self._split.orders[0].index(left.ndim - 1)]
+        diagonal = structure_from(np.arange(len(bond.extents))[:, None], [bond])
+        data = values[is_kept].take(ranges(before.take(starts), kept))
+        weights = from_parts(diagonal, xp.asarray(data))
+        return [*([left, weights, *right] if right else [weights, left]), xp.asarray(discarded)]
+
+    def _flat(self, parts: Sequence[Array], dtype: np.dtype) -> Array:
+        xp = self.place.xp
+        return xp.concatenate([x.ravel() for x in parts]) if parts else xp.empty(0, dtype)
+
+    def _blocks(self, kept: np.ndarray, sides: Sequence[Sequence[Array]]) -> list[BlockTensor]:
+        """Factors from their stacks, with so many vectors of each sector."""
+
+        def make() -> tuple[Any, int]:
+            extents, found, nbytes = kept[kept > 0], [], self.nbytes
+            bond = axis_of(keys_of(tuple(range(len(extents)))), extents)
+            for is_right, order in zip((False, True)[: len(sides)], self._split.orders):
+                structure, copies = self._sectors.factor(is_right, bond, kept, order)
+                way = Rearrangement(copies, structure.size)
+                unpack, own = way.bound(self._dtype, self.place, self._threads)
+                found.append((structure, unpack))
+                nbytes += own + held_bytes([structure])
+            return found, nbytes
+
+        return [
+            from_parts(structure, unpack(self._flat(stacks, self._dtype)))
+            for (structure, unpack), stacks in zip(cached((self, kept.tobytes()), make), sides)
+        ]
+
+
+def _kept_first(vectors: Array, is_kept: np.ndarray, xp: Any) -> Array:
+    if is_kept.all():
+        return vectors
+    order = (~is_kept).reshape(len(vectors), 1, -1).argsort(kind="stable")
+    return xp.take_along_axis(vectors, xp.asarray(order), 2)
 
 
 def _made_square(structure: Structure, split: _Split) -> Structure:
@@ -116,108 +191,6 @@ def _made_square(structure: Structure, split: _Split) -> Structure:
         owners = [("the rows", axes[row]), ("the columns", axes[column])]
         axes[row] = axes[column] = joined("labels {!r} and {!r}".format(*labels), owners)
     return structure.on(tuple(axes))
-
-
-def _seconds(count: int, rows: int, columns: int) -> float:
-    return count * rows * columns * (_ENTRY_SECONDS + _WORK_SECONDS * min(rows, columns))
-
-
-def _suits_host(sectors: Sectors) -> bool:
-    return all(_seconds(*stack) <= _MOST_SECONDS_ON_HOST for stack in sectors.stacks)
-
-
-def _solved(
-    solve: Callable[[Array], Sequence[Array]],
-    sectors: Sectors,
-    packed: Array,
-    place: Place,
-    request: Factorization,
-) -> list[Sequence[Array]]:
-    """The factors of each stack. On the host, stacks run side by side if none outlasts the rest."""
-    stacks, start = [], 0
-    for shape in sectors.stacks:
-        stacks.append(packed[start : (start := start + math.prod(shape))].reshape(shape))
-    factors: list[Any] = [None] * len(stacks)
-
-    def solve_share(numbers: Sequence[int]) -> None:
-        for number in numbers:
-            stack = stacks[number]
-            factors[number] = solve(stack) if len(stack) > 1 else [x[None] for x in solve(stack[0])]
-
-    seconds, threads = [_seconds(*shape) for shape in sectors.stacks], request.options.threads
-    is_shared = sum(seconds) - max(seconds, default=0) > max(
-        sum(seconds) / 4, _SECONDS_WORTH_THREADS / 2
-    )
-    if (
-        place is not HOST
-        or request.options.device == "cuda"
-        or not is_shared
-        or planned_cores(threads) == 1
-    ):
-        solve_share(range(len(stacks)))
-        return factors
-    workers = min(
-        thread_count(threads), len(stacks), int(2 * sum(seconds) / _SECONDS_WORTH_THREADS)
-    )
-    shares: list[tuple[float, int, list[int]]] = [(0.0, n, []) for n in range(workers)]
-    for number in sorted(range(len(stacks)), key=seconds.__getitem__, reverse=True):
-        busy, worker, numbers = shares[0]
-        numbers.append(number)
-        heapq.heapreplace(shares, (busy + seconds[number], worker, numbers))
-    with limited_blas(1):
-        run_parallel([functools.partial(solve_share, x[2]) for x in sorted(shares, reverse=True)])
-    return factors
-
-
-def _assembled(
-    request: Factorization,
-    sectors: Sectors,
-    split: _Split,
-    factors: list[Sequence[Array]],
-    dtype: np.dtype,
-    place: Place,
-) -> list[Any]:
-    def flat(parts: Sequence[Array], dtype: np.dtype) -> Array:
-        xp = place.xp
-        return xp.concatenate([x.ravel() for x in parts]) if parts else xp.empty(0, dtype)
-
-    def factor(is_right: bool, parts: Sequence[Array]) -> BlockTensor:
-        structure, copies = sectors.factor(is_right, bond, kept, split.orders[is_right])
-        way = Rearrangement(copies, structure.size)
-        return from_parts(structure, way.apply(flat(parts, dtype), place, request.options.threads))
-
-    kind, kept = request.kind, sectors.ranks
-    if kind != "qr":
-        values = to_host(flat([own[kind == "svd"] for own in factors], real_dtype(dtype)))
-        is_kept, discarded = _truncated(values, request)
-        kept = np.add.reduceat(is_kept, sectors.starts(kept).take(sectors.order), dtype=np.int64)
-        kept = kept.take(sectors.order.argsort())
-    extents = kept[kept > 0]
-    bond = axis_of(keys_of(tuple(range(len(extents)))), extents)
-    if kind == "qr":
-        return [factor(side, [own[side] for own in factors]) for side in (False, True)]
-    lefts, rights, start = [], [], 0
-    for (count, *shape), own in zip(sectors.stacks, factors):
-        part = slice(start, start := start + count * min(shape))
-        if kind == "eigh":  # the kept vectors come first
-            order = (~is_kept[part]).reshape(count, 1, -1).argsort(kind="stable")
-            is_whole = bond.size == len(values)
-            lefts.append(
-                own[1] if is_whole else place.xp.take_along_axis(own[1], place.xp.asarray(order), 2)
-            )
-            continue
-        u, s, vh = own
-        if request.absorb:
-            s = place.xp.asarray(values[part].reshape(count, -1)) if request.normalize else s
-            u, _, vh = weighted(u, s, vh, request.absorb, False)
-        lefts.append(u)
-        rights.append(vh)
-    data = place.xp.asarray(values[is_kept].take(ranges(sectors.starts(kept), kept)))
-    weights = from_parts(structure_from(np.arange(len(extents))[:, None], [bond]), data)
-    results = [weights, factor(False, lefts)]
-    if kind == "svd":
-        results = [results[1], weights, factor(True, rights)]
-    return [*results, place.xp.asarray(discarded)]
 
 
 def _truncated(values: np.ndarray, request: Factorization) -> tuple[np.ndarray, np.ndarray]:

@@ -46,7 +46,7 @@ def fused(pair: Pair, products: Products) -> Fused | None:
     if len(rows) + len(columns) > len(output) or len(depth) + len(columns) > len(right):
         return None  # a batch mode, or a sum of one operand
     leaders = products.starts[:-1]
-    found, copies, sectors = [], [], []
+    found, copies, sectors = list[Sectors](), [], []
     blocks = (*products.factors(), np.arange(len(leaders)))
     sides = (rows, depth), (depth, columns), (rows, columns)
     for (structure, modes), used, groups in zip(pair[:3], blocks, sides):

@@ -45,12 +45,12 @@ def products_launch(pair: Pair, dtype: np.dtype, place: Place, options: Options)
     products, engine = pair.products, options.engine
     if products is None:
         return Launch(_nothing, 0)
-    if engine == "cutensor":
+    if engine == "cutensor" and place.device is not None:
         from tensoralg.engines.cuda import cutensor_blocks
 
         structures = [term.structure for term in pair[:3]]
         sections = [(x.pattern.table, [axis.extents for axis in x.axes]) for x in structures]
-        return cutensor_blocks.launch(products, sections, dtype, *place)
+        return cutensor_blocks.launch(products, sections, dtype, place.device, place.stream)
     if engine == "auto" and place.device is None and products.work <= _MOST_INDEXED:
         return indexed.products_launch(products)
     whole = fused(pair, products) if options.memory_limit is None else None
@@ -119,7 +119,7 @@ def _grouped(products: Products, dtype: np.dtype, place: Place, options: Options
             return grouped.products_launch(products, dtype, options.threads)
         from tensoralg.engines.cuda import grouped as on_gpu
 
-        return on_gpu.products_launch(products, dtype, *place)
+        return on_gpu.products_launch(products, dtype, place.device, place.stream)
     except RouteError as error:
         if options.engine == "generated":
             raise
@@ -177,7 +177,7 @@ def copies_launch(copies: Copies, dtype: np.dtype, place: Place, threads: int | 
                 return grouped.copies_launch(copies, stored, threads)
             from tensoralg.engines.cuda import grouped as on_gpu
 
-            return on_gpu.copies_launch(copies, stored, *place)
+            return on_gpu.copies_launch(copies, stored, place.device, place.stream)
     except RouteError as error:
         _report(error, place)
 

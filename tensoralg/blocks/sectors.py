@@ -79,7 +79,7 @@ def _lines(pattern: Pattern, rows: Modes, columns: Modes, is_square: bool) -> li
         order = own.argsort(kind="stable")
         side = pattern_of(tuple([pattern.keys[axis] for axis in axes]), lines.take(order, 0))
         own = own.take(order)
-        found.append(_Lines(side, own, runs(own), order.argsort().take(numbers)))
+        found.append(_Lines(side, own, runs(own), order.argsort()[numbers]))
     return found
 
 

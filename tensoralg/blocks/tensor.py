@@ -206,7 +206,7 @@ class BlockTensor(Blocked):
             return self._map(ufunc)
         if ufunc is np.multiply:
             return self.__mul__(inputs[inputs[0] is self])
-        name = {np.add: "__add__", np.subtract: "__sub__", np.divide: "__truediv__"}.get(ufunc)
+        name = _METHODS.get(ufunc)
         return getattr(self, name)(inputs[1]) if name and inputs[0] is self else NotImplemented
 
     def __array_function__(self, function: Any, kinds: Any, arguments: Any, keywords: Any) -> Any:
@@ -316,6 +316,7 @@ def _norm(x: BlockTensor, ord: Any = None, axis: Any = None, keepdims: bool = Fa
 
 
 _KEEPING_ZERO = frozenset({np.negative, np.positive, np.conjugate, np.absolute, np.sqrt, np.square})
+_METHODS: dict[Any, str] = {np.add: "__add__", np.subtract: "__sub__", np.divide: "__truediv__"}
 _FUNCTIONS: dict[Any, Callable[..., Any]] = {
     numpy_einsum: einsum,
     numpy_tensordot: tensordot,

@@ -186,6 +186,8 @@ def test_infinities_and_nan_stay_in_their_rows(xp, side):
 def test_long_sums_of_one_sign_keep_their_precision():
     a = ta.BlockTensor({(0, n): np.full((8, 50_000), 0.1, "float32") for n in range(4)})
     np.testing.assert_allclose(ta.einsum("ij,kj", a, a).data, 2000, rtol=2e-5)
+    tall = ta.BlockTensor({(0, 0): np.full((200_000, 16), 0.1, "float32")})
+    np.testing.assert_allclose(ta.einsum("ij->j", tall).data, 20_000, rtol=2e-5)
 
 
 def test_large_products_go_to_blas_beside_small_ones(xp, monkeypatch, fresh):

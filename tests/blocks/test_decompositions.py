@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tensoralg as ta
-from tensoralg.blocks import decompositions
+from tensoralg.blocks import solving
 
 from .support import assert_close, dense, host, numbers, random_axis, random_tensor
 
@@ -108,7 +108,7 @@ def test_operands_are_contracted_first(xp):
 
 @pytest.mark.parametrize("sides", [[3] * 50 + [2] * 3, [110, 100, 90, 90, 4]])
 def test_stacks_of_sectors_and_large_ones(xp, sides, monkeypatch):
-    monkeypatch.setattr(decompositions, "_MOST_SECONDS_ON_HOST", 0)
+    monkeypatch.setattr(solving, "_MOST_SECONDS_ON_HOST", 0)
     rng = np.random.default_rng(4)
     a = ta.BlockTensor({(n, -n): xp.asarray(numbers(rng, (x, x))) for n, x in enumerate(sides)})
     s = ta.svd(a, max_rank=40, absorb="both", normalize=True).S

@@ -77,6 +77,16 @@ class _Tables:
             kernel.assign(size, size * self.small(owner, self.small(self._step, mode)))
         return size
 
+    def position(self, group: int, output: Buffer, element: Value) -> Value:
+        """Where an element of an output block is in a group's modes."""
+        kernel = self._kernel
+        position = kernel.variable(constant(0, UINT32), "position")
+        with kernel.loop(self._header[group + 1], self._header[group], MODE_WORDS, 1) as mode:
+            extent = self.small(output, self.small(self._step, mode))
+            index = element // self._stride(mode, _OUTPUT, output) % extent
+            kernel.assign(position, position * extent + index)
+        return position
+
     def locate(
         self, group: int, owner: Buffer, positions: Sequence[Value], records: dict[int, Buffer]
     ) -> list[list[Value]]:
@@ -150,15 +160,10 @@ class GroupedElements:
             task = _search(kernel, tables.tasks, tables.word(Word.TASKS), 2, element)
             before, block = (kernel.load(tables.tasks, 2 * task + n) for n in (0, 1))
             output = tables.record(_OUTPUT, block)
-            rest, positions = kernel.let((element - before).to(UINT32)), {}
-            for group in (Step.COLUMNS, Step.ROWS):
-                size = tables.size(group, output)
-                positions[group], rest = kernel.let(rest % size), kernel.let(rest // size)
-            positions[Step.BATCH] = rest
-            kernel.assign(place, kernel.load(output, OFFSET))
-            for group, position in positions.items():
-                [[offset]] = tables.locate(group, output, [position], {_OUTPUT: output})
-                kernel.assign(place, place + offset.to(INT64))
+            inside = kernel.let((element - before).to(UINT32))
+            kernel.assign(place, kernel.load(output, OFFSET) + (element - before))
+            kept = Step.BATCH, *_OWN_GROUPS
+            positions = {group: tables.position(group, output, inside) for group in kept}
             with kernel.loop(*tables.products(block, way // depth_ways), 1) as product:
                 records = tables.factors(product)
                 factors = [tables.block(*item) for item in enumerate(records)]

@@ -8,7 +8,7 @@ import numpy as np
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import TENSOR_WORDS, UNITS, HostBuilder, first_lanes, word
 from tensoralg.kernels.grouped.host_loops import LOOP_WORDS, Loops
-from tensoralg.kernels.grouped.host_nests import best_inner_loop, multiply_by_nest
+from tensoralg.kernels.grouped.host_nests import PASS_CYCLES, best_inner_loop, multiply_by_nest
 from tensoralg.kernels.grouped.host_tiles import Group, Tiles
 from tensoralg.kernels.grouped.words import (
     COPY_MODE_WORDS,
@@ -26,6 +26,7 @@ from tensoralg.kernels.numbers import Elements
 from tensoralg.kernels.values import FLOAT64, INT64, TRUE, Value, select
 
 _FEWEST_TILE_CYCLES = 150.0
+_LONGEST_CHAIN = 2**13  # of terms that are added one after another. Microtiles sum in pieces.
 
 
 def _addresses(kernel: HostBuilder, count: int) -> list[Value]:
@@ -82,7 +83,9 @@ class GroupedProducts:
             tiles = Tiles(kernel, loops, scratch, dtype, unit)
             straight = tiles.cycles(rows, columns, depth, 1)
             swapped = tiles.cycles(columns, rows, depth, 0)
-            kernel.assign(is_nest, (by_nest <= straight) & (by_nest <= swapped))
+            is_dot = (inner >= depth.start) & (cycles < PASS_CYCLES)
+            is_accurate = is_dot | (depth.size <= _LONGEST_CHAIN)
+            kernel.assign(is_nest, is_accurate & (by_nest <= straight) & (by_nest <= swapped))
             with kernel.when(is_nest.equals(False)):
                 tiles.multiply(addresses, groups, kernel.let(swapped < straight), adds)
         with kernel.when(is_nest):

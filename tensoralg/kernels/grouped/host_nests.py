@@ -10,7 +10,7 @@ from tensoralg.kernels.numbers import Elements, Number
 from tensoralg.kernels.values import FLOAT64, Value, as_value, constant, select, shuffle
 
 # Cycles to start the inner loop, and for each of its vectors or single elements, on Zen 4.
-_START_CYCLES, _PASS_CYCLES = 12.0, 2.0
+_START_CYCLES, PASS_CYCLES = 12.0, 2.0
 
 
 def _has_vectors(strides: Sequence[Value]) -> Value:
@@ -20,10 +20,10 @@ def _has_vectors(strides: Sequence[Value]) -> Value:
 def best_inner_loop(kernel: HostBuilder, loops: Loops, lanes: int) -> tuple[Value, Value]:
     """With the cycles for each point of the nest."""
     inner = kernel.variable(word(0), "inner")
-    best = kernel.variable(constant(_START_CYCLES + _PASS_CYCLES, FLOAT64), "cycles")
+    best = kernel.variable(constant(_START_CYCLES + PASS_CYCLES, FLOAT64), "cycles")
     with kernel.loop(loops.end, loops.start, LOOP_WORDS) as loop:
         extent, *strides = loops.fields(loop)
-        passing = select(_has_vectors(strides), constant(1 / lanes, FLOAT64), 1.0) * _PASS_CYCLES
+        passing = select(_has_vectors(strides), constant(1 / lanes, FLOAT64), 1.0) * PASS_CYCLES
         cycles = kernel.let(_START_CYCLES / extent.to(FLOAT64) + passing)
         kernel.assign(inner, select(cycles <= best, loop, inner))
         kernel.assign(best, select(cycles <= best, cycles, best))

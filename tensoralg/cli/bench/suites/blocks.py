@@ -146,7 +146,7 @@ def _checked(
 
 
 def _tensoralg(case: Case, operands: list[Blocks], device: Device, **options: Any) -> Prepared:
-    tensors = map(ta.BlockTensor, operands, _Pair(case).axes)
+    tensors = [ta.BlockTensor(*own) for own in zip(operands, _Pair(case).axes)]
     call = partial(ta.einsum, case.subscripts, *tensors, **options)
     return _checked(call, lambda result: result.blocks, case, device)
 

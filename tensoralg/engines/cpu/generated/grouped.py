@@ -1,6 +1,7 @@
 """Grouped products and copies as one submission, in tasks of about equal time."""
 
 import itertools
+from typing import Any
 
 import numpy as np
 
@@ -44,7 +45,7 @@ def _submission(
 ) -> Submission:
     """One job, whose one loop walks the rows of the last array. That has the shape `tasks`."""
     count, width = tasks
-    lists = [
+    lists: list[list[Any]] = [
         [count, 0, *[0] * (arrays - 1), 8 * width],
         [_function(name, str(dtype)), -1, int(Turn.ALWAYS), 0, 0],
         [0],  # the kernel takes no table
@@ -57,7 +58,7 @@ def _submission(
     launch = [count, 0, *[word for position in range(arrays) for word in (position, 0)]]
     area_bytes = AREA_HEADER_BYTES + SCRATCH_BYTES
     words = [0, 0, area_bytes, 0, 1, 6 + len(launch), *launch, *job]
-    template = SubmissionTemplate(words, [], len(words), count, None, threads, False)  # type: ignore[arg-type]
+    template = SubmissionTemplate(words, [], len(words), count, None, threads, False)
     return Submission(template, len(words), 0, area_bytes)
 
 
