@@ -141,6 +141,18 @@ class Products:
         pairs = self.pairs[chosen.repeat(counts)]
         return Products(self.step, (left, right, output[chosen]), pairs, starts, self.size)
 
+    def in_parts(self, parts: int) -> "Products":
+        """With so many outputs, one after another. They share out the products of each block."""
+        counts, (left, right, output) = self.counts(), self.records
+        firsts = self.starts[:-1, None] + counts[:, None] * np.arange(parts) // parts
+        # Parts with no product start where the next one does, and are left out.
+        bounds = np.append(firsts, len(self.pairs))
+        chosen = (bounds[1:] > bounds[:-1]).nonzero()[0]
+        output = output.take(chosen // parts, 0)
+        output[:, OFFSET] += chosen % parts * self.size
+        starts = np.append(bounds.take(chosen), len(self.pairs))
+        return Products(self.step, (left, right, output), self.pairs, starts, parts * self.size)
+
 
 class Copies:
     """Boxes of elements, each with an offset and strides in the source and in the target."""

@@ -57,6 +57,8 @@ def test_random_pairs_in_the_kernels(xp, dtype):
         ("ij,jk->ik", [[9], [700, 300, 2], [12]]),  # long sums into a small result
         ("ij,ij->", [[50, 3, 70], [90, 1]]),
         ("j,j->", [[3] * 300]),
+        ("ijk,ijk->i", [[2, 1], [40, 150, 60], [100, 170]]),  # the threads share each sum
+        ("jk,kj->", [[200, 150], [190, 210]]),
         ("ij,j->i", [[100, 2], [257, 5]]),
     ],
 )
@@ -208,13 +210,21 @@ def test_blas_engine(xp, subscripts):
 @pytest.mark.parametrize("dtype", ["float32", "float64", "complex64", "complex128"])
 @pytest.mark.parametrize(
     "subscripts",
-    ["asb,btc->tcas", "ij,jk,kl->li", "ij,ji->", "i,j->ij", "bij,bjk->bik", "ij,jk->k"],
+    ["asb,btc->tcas", "ij,jk,kl->li", "ij,ji->", "i,j->ij", "ij,jk->k"],
 )
 def test_cutensor_engine(cupy, subscripts, dtype):
     before = standin.calls["cutensor.block_sparse_contract"]
     operands = operands_for(np.random.default_rng(9), subscripts, cupy, dtype, 0.9)
     check_einsum(subscripts, *operands, engine="cutensor")
     assert standin.has_real_gpu() or standin.calls["cutensor.block_sparse_contract"] > before
+
+
+def test_what_cutensor_cannot_run_is_refused(cupy):
+    a = diagonal(np.random.default_rng(0), [2, 3], cupy)
+    with pytest.raises(ValueError, match="no batch labels"):
+        ta.einsum("ij,ij->i", a, a, engine="cutensor")
+    with pytest.raises(TypeError, match="no blocks of int64"):
+        ta.einsum("ij,jk", a.astype(int), a.astype(int), engine="cutensor")
 
 
 def test_a_step_is_a_few_launches_and_no_wait(standin_cupy):

@@ -133,6 +133,9 @@ def small_cases():
     for case in load_suite("decompositions").cases("cpu"):
         if case.name in ("svd_graded_128_rank_32", "eigh_graded_128_rank_32_complex", "qr_16"):
             yield from [("decompositions", peer, case) for peer in (OURS, "scipy", "torch")]
+    for case in load_suite("blocks").cases("cpu"):
+        if case.name in ("operator_96", "right_environment_96"):
+            yield from [("blocks", peer, case) for peer in (OURS, "symmray-fused", "tenpy")]
 
 
 @pytest.mark.parametrize(

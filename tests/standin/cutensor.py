@@ -355,6 +355,7 @@ def create_block_sparse_contraction(
         modes = _integers(modes, len(sections), ctypes.c_int32)
         _valid(all(seen.setdefault(m, x) == x for m, x in zip(modes, sections)), "sections differ")
         tensors.append((dtype, modes, sections, blocks))
+    _valid(not set.intersection(*[set(tensor[1]) for tensor in tensors]), "a batch mode")
     operation = _Operation("block-sparse", tuple(tensors[:2]), tensors[2], (), compute)
     return register("cutensor operation", operation)
 

@@ -85,6 +85,8 @@ def launch(
 ) -> Launch:
     if dtype not in dtypes.BLAS_DTYPES:
         raise TypeError(f"engine 'cutensor' takes no blocks of {dtype}")
+    if set.intersection(*map(set, products.step.modes)):
+        raise ValueError("engine 'cutensor' takes no batch labels on block tensors")
     try:
         plan = _Plan(device, products.step.modes, tensors, dtype)
     except cutensor.cuTENSORError as error:

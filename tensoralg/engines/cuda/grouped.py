@@ -107,7 +107,8 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
     team = _power_of_two(min(wanted * 4 * gpu.THREADS / max(elements, 1), terms / 4, WARP))
     blocks = tiles + ceil_div(elements * team, gpu.THREADS)
     least = _TILE_WAY_TERMS if tiles else _THREAD_WAY_TERMS * team
-    parts = _power_of_two(min(wanted / blocks, terms / least, _MOST_PARTIAL_ELEMENTS / size))
+    busy = tiles + elements * team / gpu.THREADS  # less than `blocks` if the result is tiny
+    parts = _power_of_two(min(wanted / busy, terms / least, _MOST_PARTIAL_ELEMENTS / size))
 
     memory, addresses = _uploaded(tables)
     launches = []

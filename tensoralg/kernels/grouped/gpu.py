@@ -214,8 +214,6 @@ class GroupedTiles:
     dtype: str
     side: int  # 32 or 64
     has_tensor_cores: bool  # for this dtype at its full precision
-    ahead: bool = False
-    resident: int = 0
 
     @property
     def levels(self) -> int:
@@ -264,22 +262,11 @@ class GroupedTiles:
                 lines.append([*map(start.advance, offsets(tensor, record, tensor, tile.loaded))])
             depth = tables.size(Step.DEPTH, records[0])
             first, stride = way % depth_ways * self.levels, depth_ways * self.levels
-
-            def fetch(level: Value) -> None:
+            with kernel.loop(depth, first, stride, 1, "level") as level:
                 own = level + THREAD % self.levels
                 [depths] = tables.locate(Step.DEPTH, records[0], [own], dict(enumerate(records)))
                 tile.fetch(lines, depths, kernel.let(depth - level))
-
-            if self.ahead:
-                with kernel.when(first < depth):
-                    fetch(first)
-            with kernel.loop(depth, first, stride, 1, "level") as level:
-                if not self.ahead:
-                    fetch(level)
                 tile.publish()
-                if self.ahead:
-                    with kernel.when(level + stride < depth):
-                        fetch(level + stride)
                 with kernel.when((tile.corner[0] < rooms[0]) & (tile.corner[1] < rooms[1])):
                     tile.multiply(kernel.let(depth - level))
         target = matrix(_OUTPUT, output).advance(way.to(INT64) * tables.word(Word.SIZE))
@@ -288,9 +275,7 @@ class GroupedTiles:
             for column, shift, total in zip(tile.held[1], columns, totals):
                 target.write(offset + shift, total, (row < rooms[0]) & (column < rooms[1]))
         resident = 4 if dtype.itemsize * self.side <= 512 else 2
-        return Kernel(
-            "grouped_tiles", kernel.body, 8 * WORD_COUNT, THREADS, self.resident or resident
-        )
+        return Kernel("grouped_tiles", kernel.body, 8 * WORD_COUNT, THREADS, resident)
 
 
 class _Tile:

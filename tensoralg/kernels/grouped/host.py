@@ -83,8 +83,8 @@ class GroupedProducts:
             tiles = Tiles(kernel, loops, scratch, dtype, unit)
             straight = tiles.cycles(rows, columns, depth, 1)
             swapped = tiles.cycles(columns, rows, depth, 0)
-            is_dot = (inner >= depth.start) & (cycles < PASS_CYCLES)
-            is_accurate = is_dot | (depth.size <= _LONGEST_CHAIN)
+            is_short = (cycles < PASS_CYCLES) | (loops.read(inner, 0) <= _LONGEST_CHAIN)
+            is_accurate = ((inner >= depth.start) & is_short) | (depth.size <= _LONGEST_CHAIN)
             kernel.assign(is_nest, is_accurate & (by_nest <= straight) & (by_nest <= swapped))
             with kernel.when(is_nest.equals(False)):
                 tiles.multiply(addresses, groups, kernel.let(swapped < straight), adds)

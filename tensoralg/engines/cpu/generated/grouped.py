@@ -9,6 +9,7 @@ from tensoralg.caching import KERNELS
 from tensoralg.engines.cpu import processor
 from tensoralg.engines.cpu.generated.compiler import Function, compiled, stored
 from tensoralg.engines.cpu.generated.submissions import Submission, SubmissionTemplate
+from tensoralg.engines.cpu.quiet import quiet
 from tensoralg.engines.cpu.threads import planned_cores
 from tensoralg.engines.errors import RouteError
 from tensoralg.engines.grouped import Copies, Launch, Products, ranges, shapes_of, sizes_of
@@ -22,6 +23,7 @@ _MULTIPLIED_BYTES_PER_CYCLE = 56
 _PASSES = 3  # over each element of a product: it is packed, read and written
 _CYCLES_WORTH_THREADS, _SHORTEST_TASK_CYCLES = 30_000, 6_000
 _TASKS_PER_THREAD = 8
+_MOST_IN_PARTS, _TERMS_WORTH_PARTS = 1024, 2**17
 _CUT_STEP = 24  # a whole number of microtiles, down or across
 
 
@@ -63,9 +65,23 @@ def _submission(
 
 
 def products_launch(products: Products, dtype: np.dtype, threads: int | None) -> Launch:
-    tasks = _product_tasks(products, dtype, planned_cores(threads))
+    """A small result with long sums is made in parts, which are then added in order."""
+    cores, size, parts = planned_cores(threads), products.size, 1
+    if cores > 1 and size <= _MOST_IN_PARTS and products.work >= _TERMS_WORTH_PARTS:
+        most = cores * _TASKS_PER_THREAD // len(products.depths)
+        parts = max(min(most, int(products.counts().max())), 1)
+        products = products.in_parts(parts) if parts > 1 else products
+    tasks = _product_tasks(products, dtype, cores)
     run = _submission("GroupedProducts", dtype, len(Arrays), tasks.shape, threads).run
     tables = (products.step.words, *products.records, products.pairs, products.starts, tasks)
+
+    def run_in_parts(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
+        partial = np.zeros((parts, size), dtype)
+        run((a, b, partial, *tables), ())
+        quiet().run(np.add.reduce, partial, 0, None, out)
+
+    if parts > 1:
+        return Launch(run_in_parts, tasks.nbytes + products.records[2].nbytes)
     return Launch(lambda *arrays: run(arrays + tables, ()), tasks.nbytes)
 
 
@@ -96,7 +112,7 @@ def _product_tasks(products: Products, dtype: np.dtype, cores: int) -> np.ndarra
     per_element = dtype.itemsize * _BYTE_CYCLES * _PASSES
     total = len(products.pairs) * _START_CYCLES + products.work * per_term
     total += products.size * per_element
-    if cores == 1 or total < _CYCLES_WORTH_THREADS or not products.step.modes[2]:
+    if cores == 1 or total < _CYCLES_WORTH_THREADS:
         return np.array([[0, count, 0, 0, 0]])
     cycles = (products.depths * per_term + per_element) * sizes_of(output)
     cycles += products.counts() * _START_CYCLES
@@ -108,7 +124,7 @@ def _product_tasks(products: Products, dtype: np.dtype, cores: int) -> np.ndarra
     tasks = np.zeros((len(bounds) - 1, len(Task)), np.int64)
     tasks[:, Task.FIRST], tasks[:, Task.STOP] = firsts, _ = bounds[:-1], bounds[1:]
     parts = (cycles.take(firsts) // wanted).astype(np.int64)
-    if parts.max() < 2:
+    if parts.max() < 2 or not products.step.modes[2]:
         return tasks
     shapes = shapes_of(output).take(firsts, 0)
     axes = shapes.shape[1] - 1 - shapes[:, ::-1].argmax(1)
