@@ -1,5 +1,6 @@
 """einsum and tensordot of block tensors, against NumPy's on their dense forms."""
 
+import concurrent.futures
 import tracemalloc
 
 import numpy as np
@@ -367,3 +368,31 @@ def test_many_small_products_are_fused_by_sector(xp, monkeypatch, fresh, is_comp
     check_einsum("iajb,kbla->likj", a, b)
     check_einsum("iajb,kbla->ijka", a, b)
     assert [x is not None for x in outcomes] == [is_complete] + [False] * (len(outcomes) - 1)
+
+
+@pytest.mark.parametrize("optimize", [None, "optimal"])
+def test_random_networks(optimize):
+    """Labels repeat, join any number of operands, and are summed in one alone."""
+    rng = np.random.default_rng(21)
+    for _ in range(60):
+        terms = [
+            "".join(rng.choice([*"abcdef"], rng.integers(4))) for _ in range(rng.integers(1, 10))
+        ]
+        output = [label for label in sorted(set("".join(terms))) if rng.random() < 0.4]
+        subscripts = f"{','.join(terms)}->{''.join(rng.permutation(output))}"
+        first, *others = operands_for(rng, subscripts, dtype="int64", keep=0.85, sizes=(0, 1, 2, 3))
+        others = [dense(x) if rng.random() < 0.2 else x for x in others]
+        check_einsum(subscripts, first, *others, optimize=optimize)
+
+
+def test_calls_from_many_threads():
+    a = diagonal(np.random.default_rng(22), [40, 3, 90, 17])
+    expected = ta.einsum("ij,jk,lk->il", a, a, a).data
+
+    def call(number):
+        if number % 7 == 0:
+            ta.clear_caches()
+        return ta.einsum("ij,jk,lk->il", a, a.copy(), a).data
+
+    with concurrent.futures.ThreadPoolExecutor(4) as pool:
+        assert all(np.array_equal(found, expected) for found in pool.map(call, range(60)))
