@@ -12,6 +12,7 @@ from tensoralg.arrays.protocols import Array
 from tensoralg.engines.cpu import scratch
 
 _NOTHING = contextlib.nullcontext()
+_PIECE = 8192  # OpenBLAS shares a dot product of more than 10,000 elements among its threads
 
 
 class Place(NamedTuple):
@@ -71,6 +72,21 @@ def device_name(device: int | None) -> str:
 
 def to_host(array: Array) -> np.ndarray:
     return array if isinstance(array, np.ndarray) else array.get()
+
+
+def inner_product(a: Array, b: Array) -> Any:
+    """``vdot`` of flat arrays. BLAS gets short pieces on the host, so that it wakes no threads.
+
+    They would go on spinning, and take the cores from the next contraction.
+    """
+    if type(a) is not np.ndarray:
+        return sys.modules["cupy"].vdot(a, b)
+    whole = len(a) - len(a) % _PIECE
+    rest = np.vdot(a[whole:], b[whole:])
+    if not whole:
+        return rest
+    pieces = np.vecdot(a[:whole].reshape(-1, _PIECE), b[:whole].reshape(-1, _PIECE))
+    return np.append(pieces, rest).sum(dtype=rest.dtype)
 
 
 def box(array: Array, offset: int, shape: list[int], strides: list[int]) -> Array:

@@ -17,7 +17,7 @@ from tensoralg.arrays.host import numpy_einsum, numpy_tensordot
 from tensoralg.arrays.kinds import Blocked, gpu_library, is_plain
 from tensoralg.arrays.protocols import Array
 from tensoralg.blocks import copying
-from tensoralg.blocks.buffers import device_name, device_of, place_of, to_host
+from tensoralg.blocks.buffers import device_name, device_of, inner_product, place_of, to_host
 from tensoralg.blocks.caches import cached
 from tensoralg.blocks.reading import Extents, as_array, buffer_of, read_blocks, read_structure
 from tensoralg.blocks.structures import Structure, held_bytes, joined
@@ -303,14 +303,16 @@ def _combined(apply: Callable[[Array, Array], Array], a: BlockTensor, b: Any) ->
 def _vdot(a: Any, b: Any) -> Any:
     if not (isinstance(a, BlockTensor) and isinstance(b, BlockTensor)):
         return NotImplemented
-    with (place := place_of(a._form[2])).active():
-        return place.xp.vdot(*_aligned(a, b)[1:])
+    with place_of(a._form[2]).active():
+        return inner_product(*_aligned(a, b)[1:])
 
 
 def _norm(x: BlockTensor, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
     is_frobenius = ord is None or (ord, x.ndim) in (("fro", 2), (2, 1))
     if not is_frobenius or axis is not None or keepdims:
         raise ValueError("a BlockTensor has only the Frobenius norm, over all its axes")
+    if x._form[2] is None and x.dtype.char in "fdFD":
+        return np.sqrt(inner_product(x._data, x._data).real)
     with (place := place_of(x._form[2])).active():
         return place.xp.linalg.norm(x._data)
 

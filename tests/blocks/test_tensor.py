@@ -163,3 +163,11 @@ ta.svd(ta.einsum("ij,kj,kl->il", a, a, a) + a).U.to_dense()
 assert "llvmlite" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128", "int8"])
+def test_inner_products_of_long_buffers(dtype):
+    rng, axes = np.random.default_rng(1), [{0: 100, 1: 60}] * 2
+    a, b = (random_tensor(rng, axes, dtype=dtype, keep=1) for _ in range(2))
+    assert_close(np.vdot(a, a + b), np.asarray(np.vdot(dense(a), dense(a + b))))
+    assert_close(np.linalg.norm(a), np.asarray(np.linalg.norm(dense(a))))
