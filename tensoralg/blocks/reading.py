@@ -1,7 +1,7 @@
 """Checks a user's blocks, and puts them in one buffer."""
 
 import operator
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from tensoralg.blocks.buffers import device_name, device_of, place_of
 from tensoralg.blocks.structures import Axis, Structure, axis_from, sorted_structure
 from tensoralg.planning.dtypes import is_number
 
-Extents = Mapping[Hashable, int]
+Extents = Mapping[Any, int]
 Shape = tuple[int, ...]
 
 

@@ -33,7 +33,7 @@ from tensoralg.settings import Options
 
 # Up to so many terms or elements, index arrays are as quick as a kernel.
 _MOST_INDEXED = 256
-# The multiply-adds from which BLAS is as quick as a kernel: on Zen 4 cores, and on an H100.
+# The multiply-adds from which BLAS is as quick as a kernel: on Zen 4 cores, and on an H200.
 _LEAST_FOR_BLAS = 2**27
 _LEAST_FOR_CUBLAS = 2**29
 # The host's BLAS keeps the cores busy after a call, so it has to take nearly all of a step's work.

@@ -78,7 +78,7 @@ def products_launch(products: Products, dtype: np.dtype, threads: int | None) ->
     def run_in_parts(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
         partial = np.zeros((parts, size), dtype)
         run((a, b, partial, *tables), ())
-        quiet().run(np.add.reduce, partial, 0, None, out)
+        quiet().run(lambda: partial.sum(0, out=out))
 
     if parts > 1:
         return Launch(run_in_parts, tasks.nbytes + products.records[2].nbytes)
