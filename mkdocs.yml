@@ -45,6 +45,7 @@ nav:
       - jit.md
       - primitives.md
       - decompositions.md
+      - blocks.md
       - pytorch.md
       - jax.md
       - integrations.md

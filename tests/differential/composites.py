@@ -4,6 +4,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from blocks.support import check_einsum
+from blocks.test_contractions import EXPRESSIONS, operands_for
 from decompositions import matrices
 from einsum.support import host
 from families.test_members import check_family
@@ -69,4 +71,21 @@ def draw_decomposition(rng, largest):
     return Case(f"{kind}({dtype}{[count, *shape]}, {name}, scaled by {scale}, {cut})", run)
 
 
-DRAWS = {"jit": draw_jit, "family": draw_family, "decomposition": draw_decomposition}
+def draw_blocks(rng, largest):
+    subscripts, keep = rng.choice(EXPRESSIONS.split()), rng.choice([0.15, 0.6, 1])
+    dtype = rng.choice(["float32", "float64", "complex64", "complex128", "int32"])
+    is_roomy = 80 ** max(map(len, subscripts.replace("->", ",").split(","))) <= largest
+    sizes = rng.choice([(1, 2, 3, 5), (1, 7, 18, 27) if is_roomy else (1, 4)])
+
+    def run(xp, generator):
+        check_einsum(subscripts, *operands_for(generator, subscripts, xp, dtype, keep, sizes=sizes))
+
+    return Case(f"einsum({subscripts!r}) on {dtype} blocks of sides {sizes}, {keep} of them", run)
+
+
+DRAWS = {
+    "blocks": draw_blocks,
+    "jit": draw_jit,
+    "family": draw_family,
+    "decomposition": draw_decomposition,
+}

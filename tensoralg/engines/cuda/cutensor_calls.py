@@ -20,7 +20,7 @@ from tensoralg.planning.steps import Access, Step
 
 OLDEST_VERSION = 20800  # earlier ones refuse or crash on large outputs
 
-_planning = threading.Lock()  # cuTENSOR does not promise that planning is thread-safe
+planning_lock = threading.Lock()  # cuTENSOR does not promise that planning is thread-safe
 
 
 @dataclass(frozen=True)
@@ -122,7 +122,7 @@ class _Handle:
 
 
 @once
-def _handle(device: int) -> _Handle:
+def handle_of(device: int) -> _Handle:
     return _Handle()
 
 
@@ -137,7 +137,7 @@ class _Plan:
         limit: tuple[str | int, int | None],
     ) -> None:
         self.handle, self.kind = handle, operation.kind
-        with _planning, contextlib.ExitStack() as cleanup:
+        with planning_lock, contextlib.ExitStack() as cleanup:
             descriptor = _describe(handle.pointer, operation, cleanup)
             code = np.zeros(1, np.int32)
             wanted = cutensor.OperationDescriptorAttribute.SCALAR_TYPE
@@ -185,7 +185,7 @@ class _Plan:
 def _plan(
     operation: _Operation, algorithm: str | int, limit: tuple[str | int, int | None], device: int
 ) -> _Plan:
-    return _Plan(_handle(device), operation, algorithm, limit)
+    return _Plan(handle_of(device), operation, algorithm, limit)
 
 
 def _describe(handle: int, operation: _Operation, cleanup: contextlib.ExitStack) -> int:
