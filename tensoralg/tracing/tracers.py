@@ -253,6 +253,9 @@ class Tracer(Placeholder):
 
     conjugate = conj
 
+    def mean(self, *arguments: Any, **keywords: Any) -> "Tracer":
+        return np.mean(cast(Any, self), *arguments, **keywords)
+
     def fill(self, value: Any) -> None:
         self[...] = value
 

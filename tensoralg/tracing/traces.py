@@ -19,7 +19,7 @@ from tensoralg.planning.problems import build_problem, view_layout
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.steps import dense_strides
 from tensoralg.runtime.dispatch import Arguments, dispatch, register, request_of
-from tensoralg.tracing import operations
+from tensoralg.tracing import operations, statistics
 from tensoralg.tracing.errors import TraceError
 from tensoralg.tracing.numbers import Formula, Number
 from tensoralg.tracing.operations import Value
@@ -186,7 +186,7 @@ class Trace:
         elif function in (np.sum, np.prod, np.max, np.min):  # the handlers want an int as the axis
             arguments = list(map(_as_int, arguments))
             keywords = {name: _as_int(value) for name, value in keywords.items()}
-        return self._inside(f"numpy.{function.__name__}", HANDLERS[function], arguments, keywords)
+        return self._inside(_public_name(function), HANDLERS[function], arguments, keywords)
 
     def _as_array(self, operand: Any) -> Tracer:
         """The handlers leave lists and numbers to NumPy, which cannot be done here."""
@@ -212,7 +212,7 @@ class Trace:
 
     def function_of_numpy(self, function: Any, arguments: Any, keywords: dict[str, Any]) -> Any:
         if function in _REFUSED:
-            raise TraceError(f"numpy.{function.__name__}")
+            raise TraceError(_public_name(function))
         if function in HANDLERS and not (arguments and getattr(arguments[0], "ndim", 1) == 0):
             return self.handled(function, arguments, keywords)
         if (own := _OWN.get(function)) is not None:
@@ -223,7 +223,7 @@ class Trace:
         except (TraceError, AttributeError):
             if function in HANDLERS:
                 return self.handled(function, arguments, keywords)
-            raise TraceError(f"numpy.{function.__name__}") from None
+            raise TraceError(_public_name(function)) from None
 
     def filled(
         self, shape: Any, value: Any, dtype: Any = None, order: Any = "C", device: Any = None
@@ -246,6 +246,10 @@ class Trace:
         is_c_ordered = order == "C" or (order != "F" and like.is_c_ordered)
         shape = like.extents if shape is None else shape
         return self.filled(shape, fill_value, dtype or like.dtype, "C" if is_c_ordered else "K")
+
+
+def _public_name(function: Any) -> str:
+    return f"{function.__module__}.{function.__name__}"
 
 
 def _probe(operand: Any) -> Any:
@@ -293,6 +297,8 @@ _OWN: dict[Any, Callable[..., Any]] = {
     np.ravel: lambda trace, array, order="C": array.ravel(order),
     np.expand_dims: _expand_dims,
     np.copyto: _copyto,
+    np.mean: statistics.mean,
+    np.linalg.norm: statistics.norm,
     np.result_type: lambda trace, *given: np.result_type(
         *[_probe(x) if type(x) in (Tracer, Number) else x for x in given]
     ),

@@ -148,7 +148,9 @@ def through_an_unsure_reshape(a):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (lambda a: np.linalg.inv(a), "numpy.inv"),
+        (lambda a: np.linalg.inv(a), "numpy.linalg.inv"),
+        (lambda a: np.linalg.norm(a, 2), "numpy.linalg.norm with ord=2"),
+        (lambda a: a.mean(where=True), "numpy.mean with where="),
         (lambda a: np.concatenate([a, a]), "numpy.concatenate"),
         (lambda a: np.arctan2(a, a), "numpy.arctan2"),
         (lambda a: a.cumsum(), "cumsum"),
