@@ -58,6 +58,10 @@ def options(**changes: Any) -> Iterator[None]:
     Blocks nest. Each option is also a keyword of a call, which overrides the block. A size is a
     number of bytes, or text such as "2GB" (powers of 1000) or "2GiB" (powers of 1024).
 
+    As with `numpy.errstate`, a task that starts inside the block keeps its options for life. So
+    does a thread, but only where `sys.flags.thread_inherit_context` is set, as on free-threaded
+    Python. Threads that were already running never see them.
+
     Keyword Args:
         engine (str): "auto", the default, gives each step the route that is predicted fastest.
             "cutensor" (GPU only), "blas" (cuBLAS on a GPU) or "generated" runs every step, or the

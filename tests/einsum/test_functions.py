@@ -130,10 +130,13 @@ def test_options_hold_for_one_block_of_one_thread():
     def run():
         return outcome(lambda: float(ta.einsum("i,i", np.ones(2), np.ones(2))))
 
-    assert run() == 2
-    with ta.options(engine="cutensor"), ThreadPoolExecutor(1) as other_thread:
+    running_thread = ThreadPoolExecutor(1)
+    assert running_thread.submit(run).result() == run() == 2
+    with ta.options(engine="cutensor"), running_thread, ThreadPoolExecutor(1) as new_thread:
         assert run() is ValueError  # host arrays
-        assert other_thread.submit(run).result() == 2
+        assert running_thread.submit(run).result() == 2
+        inherits = getattr(sys.flags, "thread_inherit_context", False)
+        assert new_thread.submit(run).result() == (ValueError if inherits else 2)
         assert ta.einsum("i,i", np.ones(2), np.ones(2), engine="auto") == 2
         with ta.options(precision="fast"):
             assert run() is ValueError
