@@ -1,6 +1,8 @@
-"""Generated kernels on OpenBLAS's workers."""
+"""Generated kernels on OpenBLAS's and PyTorch's workers."""
 
+import ctypes
 import os
+import signal
 import threading
 import time
 
@@ -9,7 +11,9 @@ import pytest
 
 import tensoralg as ta
 from tensoralg.engines.cpu.generated import borrowing
+from tensoralg.engines.cpu.generated.openmp import is_forked
 from tensoralg.engines.cpu.generated.pool import pool
+from tensoralg.kernels.cpu import words
 
 SQUARE = np.random.default_rng(0).standard_normal((300, 300))
 
@@ -85,3 +89,49 @@ def test_a_fork_waits_for_a_call_on_them(borrower):
         done.set()
         thread.join()
     np.testing.assert_array_equal(results[0], wanted)
+
+
+@pytest.fixture
+def tensor():
+    """Calls on it run on PyTorch's workers."""
+    torch = pytest.importorskip("torch")
+    found, tensor = pool()._borrower, torch.from_numpy(SQUARE)
+    if found.next_look == np.inf or torch.get_num_threads() < 2 or is_forked():
+        pytest.skip("PyTorch has no workers to lend")
+    until(is_on_openmp, lambda: product(tensor))
+    return tensor
+
+
+def is_on_openmp():
+    teams = filter(None, pool()._borrower._teams.values())
+    return any(pool()._words[words.Pool.LOAN] == ctypes.addressof(x.loan) for x in teams)
+
+
+def test_pytorchs_workers_serve_only_while_tensors_come_and_the_bits_stay(tensor):
+    borrowed = product(tensor).numpy()
+    until(lambda: not is_on_openmp(), product)
+    np.testing.assert_array_equal(product(), borrowed)
+    np.testing.assert_allclose(borrowed, SQUARE @ SQUARE.T, atol=1e-11)
+
+
+@pytest.mark.parametrize("threads", [1, 5])
+def test_pytorchs_team_may_have_any_size(tensor, threads):
+    import torch
+
+    wanted, before = product(), torch.get_num_threads()
+    torch.set_num_threads(threads)
+    try:
+        np.testing.assert_array_equal(product(tensor).numpy(), wanted)
+    finally:
+        torch.set_num_threads(before)
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore:os.fork:RuntimeWarning")
+def test_a_forked_child_does_not_wait_for_pytorchs_workers(tensor):
+    wanted = product(tensor).numpy()
+    if not (child := os.fork()):
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        signal.alarm(30)
+        time.sleep(0.2)  # until the next look
+        os._exit(not np.array_equal(product(tensor).numpy(), wanted))
+    assert os.waitpid(child, 0)[1] == 0

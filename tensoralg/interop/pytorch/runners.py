@@ -11,15 +11,17 @@ from tensoralg.arrays.kinds import require_gpu_packages
 from tensoralg.arrays.protocols import Array, Library, Runner
 from tensoralg.arrays.pytorch import TORCH_HOST, from_host, host_viewer, torch_cuda
 from tensoralg.caching import CALLS, once
+from tensoralg.engines.cpu.generated.openmp import Caller
 from tensoralg.planning.graphs import Graph
 from tensoralg.planning.requests import Layout, Request
-from tensoralg.runtime.binding import Bound, BoundMember, bind
+from tensoralg.runtime.binding import SMALL_BYTES, Bound, BoundMember, bind
 from tensoralg.runtime.devices import device_of
 from tensoralg.runtime.dispatch import stored
 
 # Conjugating fewer elements on the CPU costs less than leaving the route for tiny calls.
 _LEAST_LAZY_ELEMENTS = 1024
 _VIEWER_BYTES, _REQUEST_BYTES = 500, 1000
+_PYTORCH_LIBRARY = torch._C.__file__
 
 
 def run_graph(graph: Graph[Request], key: Hashable, tensors: Iterable[Array]) -> list[Array]:
@@ -78,7 +80,17 @@ def _without_views(request: Request) -> Request:
 
 def _host_runner(request: Request, layouts: Sequence[Layout], out: Layout | None) -> Bound:
     run, nbytes = bound = bind(request, HOST, layouts, out)
+    if nbytes > SMALL_BYTES * (len(layouts) + 1):  # a small call starts no threads
+        run = _on_pytorchs_threads(run)
     return type(bound)(_on_views(run, layouts, out), nbytes + _VIEWER_BYTES * len(layouts))
+
+
+def _on_pytorchs_threads(run: Runner) -> Runner:
+    def run_there(arrays: Sequence[Array], out: Array | None, scalars: tuple[Any, ...]) -> Array:
+        Caller.library = _PYTORCH_LIBRARY
+        return run(arrays, out, scalars)
+
+    return run_there
 
 
 def _on_views(run: Runner, layouts: Sequence[Layout], out: Layout | None) -> Runner:

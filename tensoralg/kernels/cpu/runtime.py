@@ -201,9 +201,10 @@ def _run_job(
     kernel: HostBuilder, pool: Buffer, team: Value, work: Value, areas: Value, area_bytes: Value
 ) -> None:
     """On borrowed workers if there are enough, or else on the pool's own."""
-    lent, run_there = kernel.words(kernel.at(kernel.load(pool, Pool.LOAN)), len(Loan))
+    loan = kernel.load(pool, Pool.LOAN)
+    lent, run_there = kernel.words(kernel.at(loan), Loan.RUN + 1)
     with kernel.when((team > 1) & (team <= lent)):
-        kernel.call(run_there, team, work, areas, area_bytes)
+        kernel.call(run_there, team, work, areas, area_bytes, loan)
     with kernel.when(team.equals(1) | (team > lent)):
         with kernel.loop(team, 1) as number:
             _post(kernel, pool, number, work, areas + number * area_bytes)
@@ -253,3 +254,30 @@ class Serve:
                 kernel.call(kernel.load(mailbox, Mailbox.WORK), kernel.load(mailbox, Mailbox.AREA))
                 kernel.atomic("swap", mailbox, _IDLE)
         return kernel.finished("serve")
+
+
+@dataclass(frozen=True)
+class RunOnOpenMp:
+    """A loan's RUN. It starts the whole team, since OpenMP ends the threads that one leaves out."""
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        loan = kernel.at(argument(4))
+        for position, field in enumerate((Loan.COUNT, Loan.WORK, Loan.FIRST, Loan.STRIDE)):
+            kernel.store(loan, field, argument(position))
+        parallel, member = kernel.load(loan, Loan.PARALLEL), kernel.load(loan, Loan.MEMBER)
+        kernel.call(parallel, member, argument(4), 0, 0)
+        return kernel.finished("run_on_openmp")
+
+
+@dataclass(frozen=True)
+class OpenMpMember:
+    """Takes a loan. In a team that is smaller than the count, `Work` does the others' tasks."""
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        loan = kernel.words(kernel.parameters(INT64), len(Loan))
+        number = kernel.let(kernel.call(loan[Loan.THREAD_NUMBER]) & (2**31 - 1))  # it is a C int
+        with kernel.when(number < loan[Loan.COUNT]):
+            kernel.call(loan[Loan.WORK], loan[Loan.FIRST] + number * loan[Loan.STRIDE])
+        return kernel.finished("openmp_member")

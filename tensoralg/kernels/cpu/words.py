@@ -52,4 +52,5 @@ MAILBOX_WORDS = 16
 
 # Another library's workers, at the address in the pool's LOAN. RUN takes a count up to THREADS,
 # a function, the argument for the calling thread, and a stride from it to each next thread's.
-Loan = IntEnum("Loan", "THREADS RUN", start=0)
+# Last comes the loan's address, where the RUN for OpenMP finds its functions and leaves its job.
+Loan = IntEnum("Loan", "THREADS RUN PARALLEL MEMBER THREAD_NUMBER COUNT WORK FIRST STRIDE", start=0)

@@ -1,7 +1,8 @@
-"""Decides when generated kernels run on OpenBLAS's workers in place of our own.
+"""Decides when generated kernels run on OpenBLAS's or PyTorch's workers in place of our own.
 
-After each of its calls those workers spin for about a tenth of a second, and Linux gives them half
+After each call, OpenBLAS's workers spin for about a tenth of a second, and Linux gives them half
 of each core. A job that runs on them has the whole cores. Its bits are the same on any threads.
+PyTorch's are taken for as long as calls on tensors keep coming.
 """
 
 import atexit
@@ -15,6 +16,7 @@ import time
 from typing import Any
 
 from tensoralg.engines.cpu.blas_pool import blas_libraries
+from tensoralg.engines.cpu.generated.openmp import Caller, OpenMpLender, is_forked
 from tensoralg.engines.cpu.generated.permanent import address_of, permanent_words
 from tensoralg.kernels.cpu.words import Loan, Pool
 
@@ -67,6 +69,7 @@ class Borrower:
     def __init__(self, pool_words: Any) -> None:
         self._pool, self._no_loan = pool_words, permanent_words(len(Loan))
         self._lenders: dict[str, Lender | None] = {}
+        self._teams: dict[tuple[str, int], OpenMpLender | None] = {}  # by library and process
         self._lock, self._lease_end, self._has_borrowed = threading.RLock(), 0.0, False
         self._take(None)
         says_what_threads_do = os.path.exists(f"{_THREADS_FOLDER}/{os.getpid()}/syscall")
@@ -90,6 +93,10 @@ class Borrower:
 
     def _choose(self, now: float) -> None:
         held = self._lender
+        if (team := self._callers_team()) is not None or held is None:
+            self._take(None, team)
+        if team is not None:
+            return
         others = [x for x in self._loaded() if x is not held and x.rests_until < now]
         spinning = next(filter(Lender.is_spinning, others), None)
         if spinning is not None or (held and (now > self._lease_end or not held.is_spinning())):
@@ -98,9 +105,21 @@ class Borrower:
             self._take(spinning)
             self._lease_end, self._has_borrowed = now + _LEASE_SECONDS, True
 
-    def _take(self, lender: Lender | None) -> None:
-        self._lender = lender
-        self._pool[Pool.LOAN] = ctypes.addressof(self._no_loan if lender is None else lender.loan)
+    def _callers_team(self) -> OpenMpLender | None:
+        """PyTorch's, if there has been a call on tensors since the last look."""
+        library, Caller.library = Caller.library, None
+        if library is None:
+            return None
+        if (key := (library, os.getpid())) not in self._teams:
+            self._teams[key] = None
+            with contextlib.suppress(AttributeError):
+                self._teams[key] = None if is_forked() else OpenMpLender(library)
+        team = self._teams[key]
+        return team if team is not None and team.has_workers() else None
+
+    def _take(self, lender: Lender | None, team: OpenMpLender | None = None) -> None:
+        self._lender, chosen = lender, lender or team
+        self._pool[Pool.LOAN] = ctypes.addressof(self._no_loan if chosen is None else chosen.loan)
 
     def _loaded(self) -> list[Lender]:
         for pool in blas_libraries().lib_controllers:
