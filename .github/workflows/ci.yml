@@ -39,4 +39,5 @@ jobs:
       - run: .ci/run
         env:
           CHECKS: ${{ matrix.check }}
+          JAX_REPOSITORY: https://github.com/jax-ml/jax
           NEWEST_PYTHON: python3
