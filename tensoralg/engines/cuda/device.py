@@ -81,6 +81,11 @@ class Gpu:
         return self._memory()[0]
 
     def total_bytes(self) -> float:
+        return self._total_bytes
+
+    @cached_property
+    def _total_bytes(self) -> float:
+        """Kept, since each new shape of a large call asks, and the answer comes from the driver."""
         return self._memory()[1]
 
     def _memory(self) -> tuple[float, float]:

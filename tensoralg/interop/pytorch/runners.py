@@ -23,6 +23,9 @@ _LEAST_LAZY_ELEMENTS = 1024
 _VIEWER_BYTES, _REQUEST_BYTES = 500, 1000
 _PYTORCH_LIBRARY = torch._C.__file__
 
+# A tensor and its layout, which is read once for all nodes. One with lazy bits has none.
+_Described = tuple[Array, Layout | None]
+
 
 def run_graph(graph: Graph[Request], key: Hashable, tensors: Iterable[Array]) -> list[Array]:
     """`key` stands for the graph and the tensors' layouts. The first run binds each node."""
@@ -31,15 +34,23 @@ def run_graph(graph: Graph[Request], key: Hashable, tensors: Iterable[Array]) ->
     def bind_and_run() -> Bound:
         nodes: list[Bound] = []
 
-        def apply(request: Request, given: list[Array]) -> Array:
-            nodes.append(tensor_runner(request, given, None))
-            return nodes[-1].run(given, None, ())
+        def apply(request: Request, values: list[_Described]) -> _Described:
+            given, layouts = zip(*values)
+            if None in layouts:
+                nodes.append(tensor_runner(request, given, None))
+            else:
+                nodes.append(_plain_runner(request, given[0], layouts, None))
+            return _described(nodes[-1].run(given, None, ()))
 
-        results.extend(graph.evaluate(tensors, apply))
+        results.extend([x for x, _ in graph.evaluate(map(_described, tensors), apply)])
         return BoundMember(_graph_runner(graph, nodes), sum([node.nbytes for node in nodes]))
 
     run = stored(key, None, bind_and_run)  # type: ignore[arg-type]
     return results or run(tensors, None, ())  # type: ignore[arg-type]
+
+
+def _described(tensor: Array) -> _Described:
+    return tensor, None if tensor.is_conj() or tensor.is_neg() else TORCH_HOST.layout(tensor)
 
 
 def _graph_runner(graph: Graph[Request], nodes: Sequence[Bound]) -> Runner:
@@ -56,15 +67,21 @@ def tensor_runner(request: Request, tensors: Sequence[Array], out: Array | None)
         return _through_plain_out(request, tensors, out)
     if any(tensor.is_conj() or tensor.is_neg() for tensor in tensors):
         return _without_lazy_bits(request, tensors, out)
-    if request.may_view:
-        request = _without_views(request)
     layouts = [TORCH_HOST.layout(tensor) for tensor in tensors]
     out_layout = None if out is None else TORCH_HOST.layout(out)
-    if tensors[0].is_cuda:
-        library = gpu_library(tensors[0].get_device())
+    return _plain_runner(request, tensors[0], layouts, out_layout)
+
+
+def _plain_runner(
+    request: Request, first: Array, layouts: Sequence[Layout], out: Layout | None
+) -> Bound:
+    if request.may_view:
+        request = _without_views(request)
+    if first.is_cuda:
+        library = gpu_library(first.get_device())
         with device_of(library).active():
-            return bind(request, library, layouts, out_layout)
-    return _host_runner(request, layouts, out_layout)
+            return bind(request, library, layouts, out)
+    return _host_runner(request, layouts, out)
 
 
 @once
