@@ -33,6 +33,7 @@ class _Backend:
     product_speed: float  # on large matrices
     other_type_slowdown: float  # of a product that has no tuned kernel
     half_speed_side: float  # a product with so few rows, or columns, runs at half its speed
+    longest_looped_side: int  # a stack of such small products is a plain loop, with no library
     # Each kind of work takes as long as so many passes over its arrays.
     product_passes: float
     vector_product_passes: float
@@ -49,6 +50,7 @@ _CPU = _Backend(
     product_speed=1.2,
     other_type_slowdown=1.5,
     half_speed_side=32,
+    longest_looped_side=3,
     product_passes=3,
     vector_product_passes=3,
     transpose_passes=4,
@@ -63,12 +65,14 @@ _GPU = _Backend(
     product_speed=1,
     other_type_slowdown=8,
     half_speed_side=48,
+    longest_looped_side=0,
     product_passes=1.5,
     vector_product_passes=1.5,
     transpose_passes=1,
     streaming_passes=1,
     diagonal_passes=1.5,
 )
+_LOOP_SECONDS = 3e-10  # for each multiply-add of such a loop on one core, in any real type
 _LONG_RUN = 128  # elements that stay together, from which a transpose is as fast as a copy
 
 
@@ -98,7 +102,10 @@ class _Value(NamedTuple):
 
 def xla_seconds(contraction: Contraction, layouts: Layouts, device: Device) -> float:
     expression, backend = contraction.problem(layouts).expression, _backend(device)
-    estimate = _Estimate(backend, _rates(contraction, layouts, device), expression.extents)
+    cores = planned_cores(contraction.request.options.threads)
+    loop_seconds = _LOOP_SECONDS * dtypes.real_products(contraction.dtype) / cores
+    rates = _rates(contraction, layouts, device)
+    estimate = _Estimate(backend, rates, loop_seconds, expression.extents)
     terms = [
         tuple([mode for mode, extent in zip(modes, layout.shape) if extent != 1])
         for modes, layout in zip(expression.inputs, layouts)
@@ -144,16 +151,19 @@ def _follows(modes: Modes, order: Modes) -> bool:
 class _Estimate:
     """Adds up the passes over memory and the matrix products that XLA makes of each pair."""
 
-    def __init__(self, backend: _Backend, rates: Rates, extents: Sequence[int]) -> None:
+    def __init__(
+        self, backend: _Backend, rates: Rates, loop_seconds: float, extents: Sequence[int]
+    ) -> None:
         self._backend, self._rates, self._extents = backend, rates, extents
-        self.seconds = 0.0
+        self._loop_seconds, self.seconds = loop_seconds, 0.0
 
     def pair(self, request: Request, values: list[_Value]) -> _Value:
         kept: Any = request.subscripts.output
         left = self.reduced(values[0], (*kept, *values[1].modes))
         right = self.reduced(values[1], (*kept, *left.modes))
         batch = tuple([m for m in left.modes if m in right.modes and m in kept])
-        summed = tuple([m for m in left.modes if m not in kept])
+        leader = max(left, right, key=self._order_weight)
+        summed = tuple([m for m in leader.modes if m not in kept])
         rows = tuple([m for m in left.modes if m not in right.modes])
         columns = tuple([m for m in right.modes if m not in left.modes])
         modes = batch + rows + columns
@@ -172,6 +182,10 @@ class _Estimate:
             is_matrix = value.modes in (batch + own + summed, batch + summed + own)
             if not (is_matrix or value.fusable):
                 self.transpose(value.modes, batch + own + summed)
+        if max(map(self._size, (rows, columns, summed))) <= self._backend.longest_looped_side:
+            looping = self._loop_seconds * self._size(modes + summed)
+            self.seconds += max(looping, self._rates.seconds(0, moved))
+            return _Value(modes)
         height, width = (self._size(x) + self._backend.half_speed_side for x in (rows, columns))
         multiply_adds = self._size(batch + summed) * height * width
         self._add(multiply_adds, self._backend.product_passes * moved)
@@ -192,6 +206,10 @@ class _Estimate:
         is_copy = self._size(tuple([mode for mode, _ in unmoved])) >= _LONG_RUN
         passes = self._backend.streaming_passes if is_copy else self._backend.transpose_passes
         self._add(0, 2 * passes * self._size(given))
+
+    def _order_weight(self, value: _Value) -> int:
+        """The sum follows the heavier operand's order, or the left one's: see ``products.py``."""
+        return self._size(value.modes) if self._backend is _CPU else 0
 
     def _add(self, multiply_adds: float, elements: float) -> None:
         self.seconds += self._rates.seconds(multiply_adds, elements)

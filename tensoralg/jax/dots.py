@@ -11,6 +11,7 @@ import opt_einsum
 from tensoralg.engines.device import Device
 from tensoralg.jax.contractions import Contraction, Layouts, layouts_of, remembered
 from tensoralg.jax.devices import planning_device
+from tensoralg.jax.products import arranged_product
 from tensoralg.planning.graphs import Graph
 from tensoralg.planning.pairs import split_into_pairs
 from tensoralg.planning.paths.cost import path_cost
@@ -28,6 +29,10 @@ def with_dots(
     contraction: Contraction, operands: Sequence[jax.Array], device: Device | None = None
 ) -> jax.Array:
     """`device` is the one whose rates choose the path."""
+    if device is not None and not device.on_gpu and len(operands) == 2:
+        product = arranged_product(contraction, operands)
+        if product is not None:
+            return product
     path: Any = contraction.request.strategy.steps or "auto"
     if len(operands) > 2 and all(type(size) is int for x in operands for size in x.shape):
         pairs = pairs_of(contraction, layouts_of(operands), device or planning_device())
