@@ -5,7 +5,7 @@ The constants fit the shipped workloads and their gradients, timed on either rou
 """
 
 import itertools
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -73,6 +73,8 @@ _GPU = _Backend(
     diagonal_passes=1.5,
 )
 _LOOP_SECONDS = 3e-10  # for each multiply-add of such a loop on one core, in any real type
+# On the CPU, XLA multiplies a vector by a matrix with so many lines, so long, in one pass.
+_LEAST_LINES, _LONG_LINE = 16, 64
 _LONG_RUN = 128  # elements that stay together, from which a transpose is as fast as a copy
 
 
@@ -101,11 +103,8 @@ class _Value(NamedTuple):
 
 
 def xla_seconds(contraction: Contraction, layouts: Layouts, device: Device) -> float:
-    expression, backend = contraction.problem(layouts).expression, _backend(device)
-    cores = planned_cores(contraction.request.options.threads)
-    loop_seconds = _LOOP_SECONDS * dtypes.real_products(contraction.dtype) / cores
-    rates = _rates(contraction, layouts, device)
-    estimate = _Estimate(backend, rates, loop_seconds, expression.extents)
+    expression = contraction.problem(layouts).expression
+    estimate = _Estimate(contraction, layouts, device)
     terms = [
         tuple([mode for mode, extent in zip(modes, layout.shape) if extent != 1])
         for modes, layout in zip(expression.inputs, layouts)
@@ -151,11 +150,14 @@ def _follows(modes: Modes, order: Modes) -> bool:
 class _Estimate:
     """Adds up the passes over memory and the matrix products that XLA makes of each pair."""
 
-    def __init__(
-        self, backend: _Backend, rates: Rates, loop_seconds: float, extents: Sequence[int]
-    ) -> None:
-        self._backend, self._rates, self._extents = backend, rates, extents
-        self._loop_seconds, self.seconds = loop_seconds, 0.0
+    def __init__(self, contraction: Contraction, layouts: Layouts, device: Device) -> None:
+        self._backend, self._rates = _backend(device), _rates(contraction, layouts, device)
+        self._extents = contraction.problem(layouts).expression.extents
+        cores = planned_cores(contraction.request.options.threads)
+        self._loop_seconds = _LOOP_SECONDS * dtypes.real_products(contraction.dtype) / cores
+        is_tuned = not device.on_gpu and contraction.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        self._long_line = _LONG_LINE if is_tuned else math.inf
+        self.seconds = 0.0
 
     def pair(self, request: Request, values: list[_Value]) -> _Value:
         kept: Any = request.subscripts.output
@@ -176,7 +178,16 @@ class _Estimate:
             self._add(0, looped * (self._backend.streaming_passes if is_streaming else 1))
             return _Value(in_order, self._size(modes))
         if not (rows and columns):
-            self._add(0, self._backend.vector_product_passes * looped)
+            matrix, own = (left, rows) if rows else (right, columns)
+            is_read_once = not matrix.fusable and any(
+                matrix.modes == batch + slow + fast
+                and self._size(slow) >= _LEAST_LINES
+                and self._size(fast) >= self._long_line
+                for slow, fast in ((own, summed), (summed, own))
+            )
+            backend = self._backend
+            passes = backend.streaming_passes if is_read_once else backend.vector_product_passes
+            self._add(0, passes * looped)
             return _Value(modes)
         for value, own in ((left, rows), (right, columns)):
             is_matrix = value.modes in (batch + own + summed, batch + summed + own)

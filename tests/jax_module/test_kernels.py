@@ -52,6 +52,21 @@ def test_choice_of_route(device, threads, subscripts, shapes, is_ours):
     assert costs.prefers_kernels(*call, device) == is_ours
 
 
+@pytest.mark.parametrize(
+    ("subscripts", "shapes", "is_ours"),
+    [
+        ("bik,bkj->bij", [(200_000, 3, 3)] * 2, False),
+        ("bik,bkj->bij", [(200_000, 4, 4)] * 2, True),
+        ("bik,bk->bi", [(30, 600, 100), (30, 100)], False),
+        ("ibk,bk->bi", [(600, 30, 100), (30, 100)], True),
+    ],
+)
+def test_xla_keeps_what_it_does_in_one_pass_on_the_cpu(subscripts, shapes, is_ours):
+    with ta.options(threads=2), jax.enable_x64(True):
+        call = traced(subscripts, shapes, "float64")
+    assert costs.prefers_kernels(*call, CPU) == is_ours
+
+
 def test_a_plain_half_product_with_wide_sums_stays_with_xla_on_a_gpu():
     call = traced("ij,jk", [(4096, 4096)] * 2, "bfloat16", preferred_element_type="float32")
     assert not costs.prefers_kernels(*call, gpu(None))
