@@ -44,7 +44,7 @@ class _Backend:
 
 _CPU = _Backend(
     call_seconds=2e-5,
-    least_gain=1.15,
+    least_gain=1.2,
     step_seconds=5e-7,
     memory_speed=1.5,
     product_speed=1.2,
