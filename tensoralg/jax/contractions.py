@@ -67,10 +67,7 @@ def layouts_of(arrays: Sequence[Any]) -> Layouts:
 
 
 def numbered(inputs: Sequence[Sequence[Any]], output: Sequence[Any]) -> Subscripts:
-    """With the labels counted in the order in which they first appear."""
-    numbers: dict[Any, int] = {}
-    *terms, last = (
-        tuple([numbers.setdefault(label, len(numbers)) for label in term])
-        for term in (*inputs, output)
-    )
+    """With the labels counted in sorted order, which is the one in which JAX sums over them."""
+    numbers = {label: n for n, label in enumerate(sorted(set(output).union(*inputs)))}
+    *terms, last = (tuple([numbers[label] for label in term]) for term in (*inputs, output))
     return Subscripts(tuple(terms), last)

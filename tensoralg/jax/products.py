@@ -39,7 +39,9 @@ def arranged_product(contraction: Contraction, operands: Sequence[jax.Array]) ->
     if own and summed and (len(own) == len(free) or (outweighs and not is_matrix)):
         # Its last axis stays last. So it needs no copy, or one that its gradient can share.
         last = [m for m in terms[larger] if m not in batch][-1]
-        right = larger if last in own else 1 - larger
+        # In a stack, a matrix that is copied anyway is quicker on the left of a vector.
+        is_stack_copied = batch and not is_matrix and len(own) == len(free)
+        right = larger if last in own and not is_stack_copied else 1 - larger
     elif all(set(term) - shared for term in terms):
         right = int(free[-1] in terms[1])
     else:

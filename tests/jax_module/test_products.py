@@ -36,3 +36,9 @@ def test_a_gradient_sums_over_the_large_operand_in_its_own_order():
     text = assert_agree(with_gradients("b,acb->ca"), *arrays((50,), (3, 4, 50)))
     assert "contracting_dims = [1, 0] x [0, 1]" in text
     assert not re.search(r"transpose.*x50x", text)
+
+
+def test_a_chain_sums_in_the_order_of_its_labels_as_in_jax():
+    operands = arrays((5, 4), (3, 2), (4, 5, 2, 3))
+    text = assert_agree(lambda einsum, *x: einsum("ca,bd,acdb->d", *x), *operands)
+    assert re.search(r"%arg0, %arg2, contracting_dims = \[1, 0\]|%arg0, contr.* x \[1, 0\]", text)
