@@ -43,7 +43,7 @@ class _Backend:
 
 
 _CPU = _Backend(
-    call_seconds=2e-5,
+    call_seconds=3e-5,
     least_gain=1.2,
     step_seconds=5e-7,
     memory_speed=1.5,

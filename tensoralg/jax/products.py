@@ -36,12 +36,13 @@ def arranged_product(contraction: Contraction, operands: Sequence[jax.Array]) ->
     own = [m for m in terms[larger] if m in free]
     is_matrix = list(terms[larger]) in (batch + own + summed, batch + summed + own)
     outweighs = arrays[larger].size >= _SMALL_SHARE * result_size
-    if own and summed and (len(own) == len(free) or (outweighs and not is_matrix)):
+    if batch and summed and len(own) == len(free) > 0 and not is_matrix:
+        # For a stack of vectors, with matrices to copy, either side may be quicker. This is JAX's.
+        right = int(list(output[len(batch) :]) == own)
+    elif own and summed and (len(own) == len(free) or (outweighs and not is_matrix)):
         # Its last axis stays last. So it needs no copy, or one that its gradient can share.
         last = [m for m in terms[larger] if m not in batch][-1]
-        # In a stack, a matrix that is copied anyway is quicker on the left of a vector.
-        is_stack_copied = batch and not is_matrix and len(own) == len(free)
-        right = larger if last in own and not is_stack_copied else 1 - larger
+        right = larger if last in own else 1 - larger
     elif all(set(term) - shared for term in terms):
         right = int(free[-1] in terms[1])
     else:
