@@ -36,10 +36,16 @@ def arranged_product(contraction: Contraction, operands: Sequence[jax.Array]) ->
     own = [m for m in terms[larger] if m in free]
     is_matrix = list(terms[larger]) in (batch + own + summed, batch + summed + own)
     outweighs = arrays[larger].size >= _SMALL_SHARE * result_size
+    rest = [m for m in terms[1 - larger] if m in free]
+    is_in_order = list(output) in (batch + own + rest, batch + rest + own)
     if batch and summed and len(own) == len(free) > 0 and not is_matrix:
         # For a stack of vectors, with matrices to copy, either side may be quicker. This is JAX's.
         right = int(list(output[len(batch) :]) == own)
-    elif own and summed and (len(own) == len(free) or (outweighs and not is_matrix)):
+    elif (
+        own
+        and summed
+        and (len(own) == len(free) or (outweighs and not (is_matrix and is_in_order)))
+    ):
         # Its last axis stays last. So it needs no copy, or one that its gradient can share.
         last = [m for m in terms[larger] if m not in batch][-1]
         right = larger if last in own else 1 - larger
