@@ -5,7 +5,7 @@ The constants fit the shipped workloads and their gradients, timed on either rou
 """
 
 import itertools
-from collections.abc import Sequence
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -33,6 +33,7 @@ class _Backend:
     product_speed: float  # on large matrices
     other_type_slowdown: float  # of a product that has no tuned kernel
     half_speed_side: float  # a product with so few rows, or columns, runs at half its speed
+    longest_looped_side: int  # a stack of such small products is a plain loop, with no library
     # Each kind of work takes as long as so many passes over its arrays.
     product_passes: float
     vector_product_passes: float
@@ -42,13 +43,14 @@ class _Backend:
 
 
 _CPU = _Backend(
-    call_seconds=2e-5,
-    least_gain=1.15,
+    call_seconds=3e-5,
+    least_gain=1.2,
     step_seconds=5e-7,
     memory_speed=1.5,
     product_speed=1.2,
     other_type_slowdown=1.5,
     half_speed_side=32,
+    longest_looped_side=3,
     product_passes=3,
     vector_product_passes=3,
     transpose_passes=4,
@@ -63,12 +65,16 @@ _GPU = _Backend(
     product_speed=1,
     other_type_slowdown=8,
     half_speed_side=48,
+    longest_looped_side=0,
     product_passes=1.5,
     vector_product_passes=1.5,
     transpose_passes=1,
     streaming_passes=1,
     diagonal_passes=1.5,
 )
+_LOOP_SECONDS = 3e-10  # for each multiply-add of such a loop on one core, in any real type
+# On the CPU, XLA multiplies a vector by a matrix with so many lines, so long, in one pass.
+_LEAST_LINES, _LONG_LINE = 16, 64
 _LONG_RUN = 128  # elements that stay together, from which a transpose is as fast as a copy
 
 
@@ -97,8 +103,8 @@ class _Value(NamedTuple):
 
 
 def xla_seconds(contraction: Contraction, layouts: Layouts, device: Device) -> float:
-    expression, backend = contraction.problem(layouts).expression, _backend(device)
-    estimate = _Estimate(backend, _rates(contraction, layouts, device), expression.extents)
+    expression = contraction.problem(layouts).expression
+    estimate = _Estimate(contraction, layouts, device)
     terms = [
         tuple([mode for mode, extent in zip(modes, layout.shape) if extent != 1])
         for modes, layout in zip(expression.inputs, layouts)
@@ -144,8 +150,13 @@ def _follows(modes: Modes, order: Modes) -> bool:
 class _Estimate:
     """Adds up the passes over memory and the matrix products that XLA makes of each pair."""
 
-    def __init__(self, backend: _Backend, rates: Rates, extents: Sequence[int]) -> None:
-        self._backend, self._rates, self._extents = backend, rates, extents
+    def __init__(self, contraction: Contraction, layouts: Layouts, device: Device) -> None:
+        self._backend, self._rates = _backend(device), _rates(contraction, layouts, device)
+        self._extents = contraction.problem(layouts).expression.extents
+        cores = planned_cores(contraction.request.options.threads)
+        self._loop_seconds = _LOOP_SECONDS * dtypes.real_products(contraction.dtype) / cores
+        is_tuned = not device.on_gpu and contraction.dtype in (dtypes.FLOAT32, dtypes.FLOAT64)
+        self._long_line = _LONG_LINE if is_tuned else math.inf
         self.seconds = 0.0
 
     def pair(self, request: Request, values: list[_Value]) -> _Value:
@@ -153,7 +164,8 @@ class _Estimate:
         left = self.reduced(values[0], (*kept, *values[1].modes))
         right = self.reduced(values[1], (*kept, *left.modes))
         batch = tuple([m for m in left.modes if m in right.modes and m in kept])
-        summed = tuple([m for m in left.modes if m not in kept])
+        leader = max(left, right, key=self._order_weight)
+        summed = tuple([m for m in leader.modes if m not in kept])
         rows = tuple([m for m in left.modes if m not in right.modes])
         columns = tuple([m for m in right.modes if m not in left.modes])
         modes = batch + rows + columns
@@ -166,12 +178,25 @@ class _Estimate:
             self._add(0, looped * (self._backend.streaming_passes if is_streaming else 1))
             return _Value(in_order, self._size(modes))
         if not (rows and columns):
-            self._add(0, self._backend.vector_product_passes * looped)
+            matrix, own = (left, rows) if rows else (right, columns)
+            is_read_once = not matrix.fusable and any(
+                matrix.modes == batch + slow + fast
+                and self._size(slow) >= _LEAST_LINES
+                and self._size(fast) >= self._long_line
+                for slow, fast in ((own, summed), (summed, own))
+            )
+            backend = self._backend
+            passes = backend.streaming_passes if is_read_once else backend.vector_product_passes
+            self._add(0, passes * looped)
             return _Value(modes)
         for value, own in ((left, rows), (right, columns)):
             is_matrix = value.modes in (batch + own + summed, batch + summed + own)
             if not (is_matrix or value.fusable):
                 self.transpose(value.modes, batch + own + summed)
+        if max(map(self._size, (rows, columns, summed))) <= self._backend.longest_looped_side:
+            looping = self._loop_seconds * self._size(modes + summed)
+            self.seconds += max(looping, self._rates.seconds(0, moved))
+            return _Value(modes)
         height, width = (self._size(x) + self._backend.half_speed_side for x in (rows, columns))
         multiply_adds = self._size(batch + summed) * height * width
         self._add(multiply_adds, self._backend.product_passes * moved)
@@ -192,6 +217,10 @@ class _Estimate:
         is_copy = self._size(tuple([mode for mode, _ in unmoved])) >= _LONG_RUN
         passes = self._backend.streaming_passes if is_copy else self._backend.transpose_passes
         self._add(0, 2 * passes * self._size(given))
+
+    def _order_weight(self, value: _Value) -> int:
+        """The sum follows the heavier operand's order, or the left one's: see ``products.py``."""
+        return self._size(value.modes) if self._backend is _CPU else 0
 
     def _add(self, multiply_adds: float, elements: float) -> None:
         self.seconds += self._rates.seconds(multiply_adds, elements)
