@@ -105,6 +105,7 @@ def _add_bench(parser: argparse.ArgumentParser) -> None:
     add("--family", **_LISTED, help="only these families")
     add("--name", **_LISTED, help="only workloads whose name holds or matches one of these")
     add("--peers", **_LISTED, help="only these peers, or 'none'; default: all that are installed")
+    add("--after-blas", action="store_true", help="an untimed matrix product before each warm call")
     add("--list", action="store_true", help="list the workloads and their sources; time nothing")
     add("--timeout", type=_seconds, metavar="SECONDS", help="for one peer on one workload")
     add("--json", type=Path, metavar="FILE", help="save the run, after every workload")

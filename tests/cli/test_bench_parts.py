@@ -80,6 +80,23 @@ def test_warm_time_is_the_best_batch_and_ignores_a_late_compile(monkeypatch):
     assert timing.warm_seconds(call, waits.append, 0.01, patience=0.5) == pytest.approx(2)
 
 
+def test_a_product_comes_before_each_call_and_is_not_timed(monkeypatch):
+    now, events = [0.0], []
+
+    def taking(name, seconds):
+        def run(*arguments, **keywords):
+            events.append(name)
+            now[0] += seconds
+
+        return run
+
+    monkeypatch.setattr(timing.time, "perf_counter", lambda: now[0])
+    monkeypatch.setattr(timing.np, "matmul", taking("product", 4e-3))
+    seconds = timing.seconds_after_blas(taking("call", 1e-3), HOST.wait, 0.009)
+    assert seconds == pytest.approx(1e-3)
+    assert events == ["product", "call"] * 6
+
+
 def test_stalls_are_predicted():
     suite = load_suite("einsum")
     with pytest.raises(SkipError, match="stall"):

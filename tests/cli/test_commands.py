@@ -65,6 +65,7 @@ def test_shapes_are_read_as_typed(typed):
         ("explain ij 2x3x4", "operand 0 has labels 'ij' but shape (2, 3, 4)"),
         ("explain ij 2.5x3", "cannot read '2.5x3'"),
         ("explain ij i=1,000 j=2", "cannot read '000'"),
+        ("bench --device cpu --jobs --after-blas", "a suite that times warm calls"),
         ("explain ij i=2", "no size is given for label 'j'"),
         ("explain ij i=2 j=2 k=2", "no label 'k'"),
         ("explain ij i=2 j=2 i=3", "two sizes"),
@@ -294,3 +295,15 @@ def test_a_damaged_run_names_the_field(field, value, tmp_path, capsys):
     path.write_text(json.dumps(content))
     assert main(["report", str(path)]) == 2
     assert f"missing or wrong field '{field}'" in capsys.readouterr().err
+
+
+def test_a_run_after_blas_calls_says_so_and_older_runs_open(capsys):
+    line = "bench ij->i 4x5 --device cpu --peers none --after-blas --json run.json"
+    assert main(line.split()) == 0
+    assert "after BLAS calls" in capsys.readouterr().out
+    saved = Path("run.json")
+    assert results.read_run(saved).after_blas
+    content = json.loads(saved.read_text())
+    del content["after_blas"]
+    saved.write_text(json.dumps(content))
+    assert not results.read_run(saved).after_blas

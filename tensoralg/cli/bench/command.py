@@ -1,6 +1,7 @@
 """``tensoralg bench``, ``report`` and ``compare``, from their parsed arguments."""
 
 import contextlib
+import dataclasses
 import datetime
 import math
 import os
@@ -16,7 +17,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from tensoralg.cli import machine
 from tensoralg.cli.arguments import check_outputs, read_options
 from tensoralg.cli.bench import report, results, workloads
-from tensoralg.cli.bench.model import OURS, Case
+from tensoralg.cli.bench.model import OURS, TWO_PASS_SUITES, Case
 from tensoralg.cli.bench.results import Run
 from tensoralg.cli.bench.runner import run_cases
 from tensoralg.cli.bench.worker import load_suite
@@ -38,6 +39,11 @@ def bench(arguments: Namespace) -> int:
     _check_memory(cases, device)
     started = datetime.datetime.now().astimezone().isoformat(timespec="seconds")
     run = Run(arguments.suite, device, hardware, started, machine.versions(), options)
+    if arguments.after_blas:
+        if device != "cpu" or arguments.suite in TWO_PASS_SUITES:
+            raise UsageError("--after-blas needs --device cpu, and a suite that times warm calls")
+        run = dataclasses.replace(run, after_blas=True)
+        cases = [dataclasses.replace(case, after_blas=True) for case in cases]
     try:
         _measure(run, cases, peers, arguments)
     finally:

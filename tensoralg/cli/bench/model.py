@@ -38,6 +38,7 @@ class Case:
     views: tuple[str, ...] = ()  # one of `VIEWS` for each generated operand
     varying: str = ""  # the labels whose extents are drawn anew for each call, around `shapes`
     draw: int = 0  # which of two passes this is
+    after_blas: bool = False  # whether each warm call follows a threaded product in NumPy's BLAS
 
     @functools.cached_property
     def expression(self) -> Expression:

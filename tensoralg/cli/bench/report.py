@@ -31,6 +31,7 @@ def groups(run: Run) -> tuple[list[Group], list[Group]]:
 
 def print_run(run: Run, detailed: bool = False) -> None:
     options = "".join(f", {name}={value}" for name, value in run.options.items())
+    options += ", after BLAS calls" * run.after_blas
     console().print(f"{run.suite} on {run.hardware}{options}", style="bold")
     if detailed or len(run.results) <= _MOST_DETAILED_CASES:
         for result in run.results:
@@ -70,6 +71,7 @@ def print_comparison(before: Run, after: Run) -> None:
     for label, run in (("before", before), ("after", after)):
         left_out = len(run.results) - len(shared)
         note = f", {left_out} workloads not in the other run" if left_out else ""
+        note += ", after BLAS calls" * run.after_blas
         console().print(f"{label}: {run.started} on {run.hardware}{note}")
     rows = [[r.name, _warm(earlier[r.name], OURS), _warm(r, OURS), number(gain(r))] for r in shared]
     print_table("Warm time of tensoralg", ["workload", "before", "after", "speed-up"], rows)

@@ -80,6 +80,7 @@ class Run:
     options: dict[str, Any]
     absent: dict[str, str] = dataclasses.field(default_factory=dict)
     results: list[Result] = dataclasses.field(default_factory=list)
+    after_blas: bool = False
 
     @property
     def peers(self) -> list[str]:
@@ -128,7 +129,7 @@ def read_run(path: Path) -> Run:
         ]
         if any(OURS not in result.timings for result in results):
             raise KeyError("timings")
-        return _record(Run, content, results=results)
+        return _record(Run, {"after_blas": False} | content, results=results)
     except (KeyError, TypeError, AttributeError) as error:
         raise UsageError(f"{path} is damaged: missing or wrong field {error}") from None
 

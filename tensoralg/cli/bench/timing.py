@@ -2,11 +2,15 @@
 
 import gc
 import math
+import statistics
 import time
 from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+
 _BATCHES = 3
+_BLAS_SIDE = 256  # a product of such matrices is long enough for a BLAS to wake its threads
 
 
 def warm_seconds(
@@ -29,6 +33,22 @@ def warm_seconds(
         else:
             count = math.ceil(count * batch_seconds / max(elapsed, 1e-6))
     return min(times)
+
+
+def seconds_after_blas(
+    call: Callable[[], Any],
+    wait: Callable[[Any], Any],
+    batch_seconds: float,
+    patience: float = math.inf,
+) -> float:
+    """As `warm_seconds`, but the median of single calls that each follow a matrix product."""
+    matrix, product = np.ones((2, _BLAS_SIDE, _BLAS_SIDE))
+    end = time.perf_counter() + _BATCHES * batch_seconds
+    times: list[float] = []
+    while (len(times) < _BATCHES or time.perf_counter() < end) and sum(times) < patience:
+        np.matmul(matrix, matrix, out=product)
+        times.append(_batch(call, wait, 1))
+    return statistics.median_low(times)
 
 
 def _batch(call: Callable[[], Any], wait: Callable[[Any], Any], count: int) -> float:

@@ -105,6 +105,7 @@ def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
         timed = Timing("unchecked", done.seconds, done.seconds / done.calls, note=done.note)
         return timed, [checking.summarise(array, device) for array in done.outputs]
     contender = suite.contenders[name]
+    warm_seconds = timing.seconds_after_blas if case.after_blas else timing.warm_seconds
     operands = suite.operands(case, device)
     contender.screen(case, operands)
     device.wait()
@@ -119,10 +120,10 @@ def measure(suite: Suite, name: str, case: Case, device: Device) -> Measurement:
         peak = (prepared.peak_bytes or device.peak_bytes)()
         if name == OURS:
             del result
-            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds)
+            warm = warm_seconds(prepared.call, wait, device.batch_seconds)
             wait(result := prepared.call())  # A warm call may take another route than the first.
         elif name != REFERENCE and (contender.warms_up or first < _SLOW_CALL_SECONDS):
-            warm = timing.warm_seconds(prepared.call, wait, device.batch_seconds, _PEER_SECONDS)
+            warm = warm_seconds(prepared.call, wait, device.batch_seconds, _PEER_SECONDS)
         summaries = [checking.summarise(array, device) for array in prepared.outputs(result)]
     finally:
         prepared.close()
