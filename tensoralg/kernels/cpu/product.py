@@ -5,7 +5,8 @@
 Every index is looked up in a table of byte offsets, so the tensors may have any strides, and one
 kernel serves all shapes. The lanes of a vector lie side by side in the output and in `right`. In
 `left` they either do too, or all hold one element. A microtile that overhangs the tile repeats its
-last row or column, and so stores the same result twice.
+last row or column, and so stores the same result twice. Where the registers can hold a factor for
+each row, it leaves out the repeated columns instead.
 
 The table starts with `HEADER` words, which say where these lists are:
     batches   offsets in left, right and output, and the number of valid lanes
@@ -17,7 +18,9 @@ each of the two moves in the rows and in the columns. The last is the length of 
 depths, which a microtile sums from zero and then adds to the output.
 """
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -50,6 +53,7 @@ class ProductKernel:
     lanes: int
     lanes_in_left: bool
     masks_loads: bool
+    skips_columns: bool
 
     @property
     def is_interleaved(self) -> bool:
@@ -109,6 +113,16 @@ class _Microtile:
         else:
             counts = kernel.words(columns, spec.columns, 2 * spec.columns)
             self._masks = [kernel.let(first_lanes(x * parts, self._lanes)) for x in counts]
+        self._offsets = kernel.words(columns, spec.columns, spec.columns)  # in the output
+
+    def _own_columns(self) -> Iterator[int]:
+        """Runs the caller's body for each column that is not left out."""
+        with contextlib.ExitStack() as branches:
+            yield 0
+            for column, (before, offset) in enumerate(itertools.pairwise(self._offsets), start=1):
+                if self._spec.skips_columns:
+                    branches.enter_context(self._kernel.when(offset.differs(before)))
+                yield column
 
     def multiply(
         self, left: Buffer, right: Buffer, table: Buffer, start: Value, stop: Value
@@ -118,31 +132,39 @@ class _Microtile:
         rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
         masks = [mask if spec.masks_loads else None for mask in self._masks]
         totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
+        sources = list(itertools.product(lefts, range(self._parts)))
+
+        def vector(column: int, offset: Value, ahead: Value) -> Number:
+            for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
+                kernel.prefetch(rights[column], ahead + line)
+            elements = kernel.elements(rights[column], offset, self._right_dtype)
+            stored = elements.read(0, lanes, masks[column])
+            return numbers.hold(kernel, numbers.convert(stored, dtype))
+
+        def factor(row: int, offset: Value) -> Number:
+            base, part = sources[row]
+            elements = kernel.elements(base, offset, dtype)
+            read = elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
+            return numbers.hold(kernel, tuple(as_value(x, x.type.times(lanes)) for x in read))
+
         with kernel.loop(stop, start, DEPTH_WORDS, hint="depth") as depth:
             entry = kernel.advance(table, depth)
             for line in range(left_lines(spec.rows, spec.formula.dtype)):
                 kernel.prefetch(lefts[0], kernel.load(entry, 3 + line), level=2)
-            ahead = kernel.load(entry, 2)
-            for base in rights:
-                for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
-                    kernel.prefetch(base, ahead + line)
-            offset = kernel.load(entry, 1)
-            vectors = []
-            for base, mask in zip(rights, masks):
-                stored = kernel.elements(base, offset, self._right_dtype).read(0, lanes, mask)
-                vectors.append(numbers.hold(kernel, numbers.convert(stored, dtype)))
-            offset = kernel.load(entry, 0)
-            for (base, part), row in zip(itertools.product(lefts, range(self._parts)), totals):
-                elements = kernel.elements(base, offset, dtype)
-                factor = (
-                    elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
-                )
-                factor = numbers.hold(
-                    kernel, tuple(as_value(x, x.type.times(lanes)) for x in factor)
-                )
-                for total, vector in zip(row, vectors):
-                    self._arithmetic.accumulate(total, [factor, vector])
-                kernel.settle([part for total in row for part in total])
+            in_left, in_right, ahead = kernel.words(entry, 3)
+            if spec.skips_columns:
+                factors = [factor(row, in_left) for row in range(len(totals))]
+                for column in self._own_columns():
+                    shared = vector(column, in_right, ahead)
+                    for sums, each in zip(totals, factors):
+                        self._arithmetic.accumulate(sums[column], [each, shared])
+            else:
+                vectors = [vector(column, in_right, ahead) for column in range(spec.columns)]
+                for row, sums in enumerate(totals):
+                    shared = factor(row, in_left)
+                    for total, each in zip(sums, vectors):
+                        self._arithmetic.accumulate(total, [shared, each])
+                    kernel.settle([part for total in sums for part in total])
         if spec.is_interleaved:
             totals = [list(map(self._joined, *pair)) for pair in zip(totals[::2], totals[1::2])]
         return [total for row in totals for total in row]
@@ -155,8 +177,7 @@ class _Microtile:
         return (self._kernel.variable(call("fma", swapped, signs, first)),)
 
     def prefetch(self, output: Buffer) -> None:
-        spec, kernel = self._spec, self._kernel
-        offsets = kernel.words(self._columns, spec.columns, spec.columns)
+        spec, kernel, offsets = self._spec, self._kernel, self._offsets
         nbytes = spec.lanes * spec.formula.dtype.itemsize
         with kernel.loop(word(spec.rows)) as row:
             base = kernel.advance(output, kernel.load(self._rows, row + spec.rows))
@@ -167,15 +188,17 @@ class _Microtile:
 
     def write(self, output: Buffer, totals: list[Number], adds: Value) -> None:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
-        offsets = kernel.words(self._columns, spec.columns, spec.columns)
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
-        places = [(row, offset, mask) for row in rows for offset, mask in zip(offsets, self._masks)]
+        places = [(row, *column) for row in rows for column in zip(self._offsets, self._masks)]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
             for total, (row, offset, mask) in zip(totals, places):
                 old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
                 arithmetic.update(total, arithmetic.reduce(old, total))
-        for total, (row, offset, mask) in zip(totals, places):
-            if spec.formula.dtype.kind == "b":
-                total = (select(total[0] > 1, 1, total[0]),)
-            kernel.elements(row, offset, self._dtype).write(0, total, mask)
+        for number, row in enumerate(rows):
+            for column in self._own_columns():
+                total = totals[number * spec.columns + column]
+                if spec.formula.dtype.kind == "b":
+                    total = (select(total[0] > 1, 1, total[0]),)
+                elements = kernel.elements(row, self._offsets[column], self._dtype)
+                elements.write(0, total, self._masks[column])

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from tensoralg.engines.cpu.generated.costs import is_costly
+from tensoralg.engines.cpu.generated.costs import is_costly, skips_columns
 from tensoralg.engines.cpu.generated.tables import Column, Lists
 from tensoralg.engines.cpu.generated.views import (
     Extents,
@@ -203,8 +203,9 @@ class ProductCall:
         in_left = left.moves_along(self.run)
         # Temporaries are padded, so a vector may overhang their rows.
         masks = unit.has_masks or not right.is_temporary or (in_left and not left.is_temporary)
+        skips = skips_columns(unit, self.formula, self.microtile, in_left)
         return product.ProductKernel(
-            self.formula, right.dtype, *self.microtile, self.lanes, in_left, masks
+            self.formula, right.dtype, *self.microtile, self.lanes, in_left, masks, skips
         )
 
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:

@@ -13,20 +13,21 @@ from tensoralg.planning.steps import Formula
 # Rows and vectors of a microtile. Short steps use the first few, and so seldom need a compile.
 _MICROTILES = (
     (6, 4),
-    (12, 2),
     (12, 1),
     (2, 4),
     (6, 2),
+    (4, 4),
+    (4, 3),
+    (12, 2),
     (8, 3),
     (5, 5),
-    (4, 3),
-    (4, 4),
     (4, 1),
     (1, 4),
 )
-_COMPLEX_MICROTILES = ((3, 4), (6, 2), (6, 1), (2, 4), (3, 2), (4, 3), (2, 5), (1, 4), (2, 2))
+_COMPLEX_MICROTILES = ((3, 4), (6, 1), (2, 4), (3, 2), (1, 4), (6, 2), (4, 3), (2, 5), (2, 2))
 _SQUARE_MICROTILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
 _COMMON_MICROTILES = 4
+_RARITY = 0.01  # what each place in those lists counts for, so that near ties need no new kernel
 
 
 def term_cycles(formula: Formula) -> float:
@@ -50,6 +51,22 @@ def unary_cycles(name: str | None) -> float:
     return 0 if name is None else 1 if name in operators.EXACT else Kernels.FUNCTION_CYCLES
 
 
+def _registers(formula: Formula, microtile: tuple[int, int], is_square: bool) -> tuple[int, int]:
+    """Those that a microtile takes if it holds a vector for each column, or one for each row."""
+    (height, width), parts = microtile, numbers.parts(formula.dtype)
+    each = parts if is_square else 1  # complex numbers are interleaved unless it is square
+    spare = (1 if term_cycles(formula) <= 0.5 * parts**2 else 3) * each**2
+    totals = height * width * parts + spare
+    return totals + width * each, totals + height * parts
+
+
+def skips_columns(
+    unit: VectorUnit, formula: Formula, microtile: tuple[int, int], is_square: bool
+) -> bool:
+    """Whether a microtile at the edge does no work for the columns that overhang."""
+    return microtile[1] > 1 and _registers(formula, microtile, is_square)[1] <= unit.registers
+
+
 @PLANS.memoize(400)
 def best_microtile(
     unit: VectorUnit,
@@ -68,7 +85,6 @@ def best_microtile(
     vector_registers = 1 if is_interleaved else parts
     # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
     most = 4 if term > Kernels.FUNCTION_CYCLES else unit.registers
-    spare = (1 if term <= 0.5 * parts**2 else 3) * vector_registers**2
     microtiles = [
         (height, width)
         for height, width in (
@@ -78,11 +94,17 @@ def best_microtile(
             if is_interleaved
             else _MICROTILES
         )
-        if height * width * parts + width * vector_registers + spare <= unit.registers
+        if _registers(formula, (height, width), is_square)[0] <= unit.registers
         and height * width <= most
     ] or [(1, 2)]
-    choices = []
-    for height, width in microtiles[:_COMMON_MICROTILES] if common_only else microtiles:
+    skipping = [x for x in microtiles if skips_columns(unit, formula, x, is_square)]
+    microtiles = [  # one that skips columns does the work of all narrower ones
+        (height, width)
+        for height, width in microtiles
+        if not any(height == other and width < wider for other, wider in skipping)
+    ]
+
+    def cycles(height: int, width: int) -> float:
         # Vectors mostly come from the second cache, or straddle two lines.
         vector_cycles = 0.75 if is_square and depth < 16 else 1.5
         loads = height * parts / 2 + width * vector_registers * vector_cycles
@@ -91,14 +113,18 @@ def best_microtile(
             loads + 1,
             4 * vector_registers,
         )
-        cycles = depth * each + 15 + height + height * width * parts
-        count = _mean_microtiles(rows, height) * _mean_microtiles(vectors, width)
-        choices.append((count * cycles, height, width))
-    return min(choices)
+        return depth * each + 15 + height + height * width * parts
 
-
-def _mean_microtiles(lengths: tuple[int, ...], side: int) -> float:
-    return sum([ceil_div(length, side) for length in lengths]) / len(lengths)
+    choices = []
+    for place, (height, width) in enumerate(microtiles[: _COMMON_MICROTILES if common_only else None]):
+        whole, strips = cycles(height, width), 0.0
+        for count, rest in [divmod(length, width) for length in vectors]:
+            last = cycles(height, rest) if rest and (height, width) in skipping else whole
+            strips += count * whole + bool(rest) * last
+        total = sum([ceil_div(length, height) for length in rows]) * strips
+        choices.append((total * (1 + place * _RARITY), total, height, width))
+    _, total, height, width = min(choices)
+    return total / len(rows) / len(vectors), height, width
 
 
 @PLANS.memoize(400)
