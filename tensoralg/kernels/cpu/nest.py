@@ -1,7 +1,7 @@
 """Any formula on one tile, as loops over rows, over the lanes' run, and over a depth.
 
 The table starts with `HEADER` words: the run's length, and where these lists start and end.
-    rows      a byte offset for each input, and one for the output
+    rows      a byte offset for each input, and one for the output, padded to whole bands
     depths    a byte offset for each input
 Then comes a word for each tensor. For a scattered one it says where its offsets along the run
 are, padded by repeating the last. For the others it says how many bytes ahead to prefetch.
@@ -39,6 +39,8 @@ class NestKernel:
     unroll: int
     folds: bool = False  # whether a summed run is long enough to be summed in pieces
     folds_depth: bool = False  # the same for the depth
+    band: int = 1  # rows whose runs are summed side by side
+    shared: tuple[int, ...] = ()  # the inputs that are the same in all rows of a band
 
     def build(self) -> Kernel:
         return _Nest(self).build()
@@ -57,11 +59,11 @@ class _Nest:
     def build(self) -> Kernel:
         kernel, count = self._kernel, len(self._spec.tensors)
         tensors = [kernel.tensor(position) for position in range(count)]
-        with kernel.loop(self._rows[1], self._rows[0], count, hint="row") as row:
-            *inputs, output = self._moved(tensors, row)
+        with kernel.loop(self._rows[1], self._rows[0], count * self._spec.band, hint="row") as row:
             if self._spec.walks[-1] == CONSTANT:
-                self._write(output, row, self._sum_of_run(inputs), None)
+                self._sum_runs(tensors, row)
             else:
+                *inputs, output = self._moved(tensors, row)
                 for places, mask in self._strips(word(0), self._length):
                     for place, total in zip(places, self._vectors(inputs, places, mask)):
                         self._write(output, place, total, mask)
@@ -78,15 +80,13 @@ class _Nest:
         with kernel.loop(stop, whole, lanes, hint="place") as place:
             yield [place], kernel.let(first_lanes(stop - place, lanes))
 
-    def _at_each_depth(
-        self, inputs: list[Buffer], totals: list[Number]
-    ) -> Iterator[tuple[list[Buffer], list[Number]]]:
-        """Runs the caller's body on the inputs at each depth, with the totals that it adds to."""
-        kernel, count = self._kernel, len(inputs)
+    def _at_each_depth(self, totals: list[Number]) -> Iterator[tuple[Value, list[Number]]]:
+        """Runs the caller's body on each entry of the depths, with the totals that it adds to."""
+        kernel, count = self._kernel, len(self._spec.tensors) - 1
         piece = PIECE_DEPTHS * count if self._spec.folds_depth else None
         for start, stop, sums in self._in_pieces(totals, self._depths[0], self._depths[1], piece):
             with kernel.loop(stop, start, count) as depth:
-                yield self._moved(inputs, depth), sums
+                yield depth, sums
 
     def _in_pieces(
         self, totals: list[Number], start: Value, stop: Value, length: int | None
@@ -112,44 +112,68 @@ class _Nest:
         if not self._spec.has_depth:
             return [arithmetic.combine(self._terms(inputs, place, mask)) for place in places]
         totals = [arithmetic.new_running_total(lanes) for _ in places]
-        for moved, sums in self._at_each_depth(inputs, totals):
+        for depth, sums in self._at_each_depth(totals):
+            moved = self._moved(inputs, depth)
             for total, place in zip(sums, places):
                 arithmetic.accumulate(total, self._terms(moved, place, mask))
         return list(map(arithmetic.settled, totals))
 
-    def _sum_of_run(self, inputs: list[Buffer]) -> Number:
-        arithmetic, lanes = self._arithmetic, self._spec.lanes
-        totals = [arithmetic.new_running_total(lanes) for _ in range(max(self._spec.unroll, 1))]
-        piece = PIECE_VECTORS * lanes if self._spec.folds else None
-        for moved, sums in self._at_each_depth(inputs, totals):
+    def _sum_runs(self, tensors: list[Buffer], first_row: Value) -> None:
+        """For a band of rows. They share the loops, and the loads of an input that they share."""
+        kernel, arithmetic, spec = self._kernel, self._arithmetic, self._spec
+        rows = [self._moved(tensors, first_row + n * len(tensors)) for n in range(spec.band)]
+        each = max(spec.unroll, 1)
+        totals = [arithmetic.new_running_total(spec.lanes) for _ in range(spec.band * each)]
+        piece = PIECE_VECTORS * spec.lanes if spec.folds else None
+        for depth, sums in self._at_each_depth(totals):
+            moved = [self._moved(row[:-1], depth) for row in rows]
             for start, stop, pieces in self._in_pieces(sums, word(0), self._length, piece):
-                self._add_run(pieces, moved, start, stop)
-        total = functools.reduce(arithmetic.reduce, totals)
+                self._add_runs(pieces, moved, start, stop)
+        results = [
+            self._across(functools.reduce(arithmetic.reduce, totals[n :: spec.band]))
+            for n in range(spec.band)
+        ]
+        self._write(rows[0][-1], first_row, results[0], None)
+        for n in range(1, spec.band):
+            ends = [first_row + (row + 1) * len(tensors) - 1 for row in (n - 1, n)]
+            before, offset = (kernel.load(self._table, end) for end in ends)
+            with kernel.when(offset.differs(before)):  # the padding must not be added again
+                self._write(rows[n][-1], first_row, results[n], None)
+
+    def _across(self, total: Number) -> Number:
+        """The reduction of all lanes."""
+        lanes = self._spec.lanes
         while lanes > 1:
             total, lanes = numbers.hold(self._kernel, total), lanes // 2
             low, high = (
                 tuple(shuffle(x, x, range(i, i + lanes)) for x in total) for i in (0, lanes)
             )
-            total = arithmetic.reduce(low, high)
-        return arithmetic.settled(total)
+            total = self._arithmetic.reduce(low, high)
+        return numbers.hold(self._kernel, self._arithmetic.settled(total))
 
-    def _add_run(
-        self, totals: list[Number], inputs: list[Buffer], start: Value, stop: Value
+    def _add_runs(
+        self, totals: list[Number], rows: list[list[Buffer]], start: Value, stop: Value
     ) -> None:
         arithmetic = self._arithmetic
         for places, mask in self._strips(start, self._kernel.let(stop)):
-            for total, place in zip(totals, places):
-                new = arithmetic.with_terms(total, self._terms(inputs, place, mask))
-                arithmetic.update(total, new if mask is None else numbers.choose(mask, new, total))
+            for number, place in enumerate(places):
+                shared = {n: self._term(n, rows[0][n], place, mask) for n in self._spec.shared}
+                for inputs, total in zip(rows, totals[number * len(rows) :]):
+                    terms = [
+                        shared.get(n) or self._term(n, base, place, mask)
+                        for n, base in enumerate(inputs)
+                    ]
+                    new = arithmetic.with_terms(total, terms)
+                    kept = new if mask is None else numbers.choose(mask, new, total)
+                    arithmetic.update(total, kept)
 
     def _terms(self, inputs: list[Buffer], place: Value, mask: Value | None) -> list[Number]:
-        terms = []
-        for position, base in enumerate(inputs):
-            term = self._arithmetic.term(
-                self._spec.tensors[position], self._read(position, base, place, mask)
-            )
-            terms.append(tuple(as_value(x, x.type.times(self._spec.lanes)) for x in term))
-        return terms
+        return [self._term(position, base, place, mask) for position, base in enumerate(inputs)]
+
+    def _term(self, position: int, base: Buffer, place: Value, mask: Value | None) -> Number:
+        stored = self._read(position, base, place, mask)
+        term = self._arithmetic.term(self._spec.tensors[position], stored)
+        return tuple(as_value(x, x.type.times(self._spec.lanes)) for x in term)
 
     def _read(self, position: int, base: Buffer, place: Value, mask: Value | None) -> Number:
         walk, dtype = self._spec.walks[position], self._spec.tensors[position].dtype

@@ -20,12 +20,13 @@ from tensoralg.kernels.cpu.vectors import VectorUnit
 from tensoralg.kernels.cpu.words import LINE_BYTES
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning import dtypes, operators
-from tensoralg.planning.rounding import ceil_div
+from tensoralg.planning.rounding import ceil_div, round_up
 from tensoralg.planning.sizes import is_fixed, typical
 from tensoralg.planning.steps import Access, Formula, Modes, role_of
 
 _MOST_SCATTERED_LANES = 16
 _DEPTHS_AHEAD = 6
+BAND_ROWS = 4
 _FOLDED_VECTORS = 32
 # A tile of singles is three times as deep as one of doubles. Summed in one go, it had twice the
 # error of OpenBLAS.
@@ -56,11 +57,10 @@ class NestCall:
         formula, roles = _as_bits(self.formula, self.views, self.has_depth)
         walks = self._walks(tile)
         lanes = unit.working_lanes(formula.dtype)
-        names = [formula.post, *[role.unary for role in roles]]
-        is_long = is_costly(formula) or not operators.EXACT.issuperset(filter(None, names))
+        band = self._band(tile)
         if nest.SCATTERED in walks or max(walks) > nest.CONTIGUOUS:
             lanes, unroll = min(lanes, _MOST_SCATTERED_LANES), 0
-        elif is_long:
+        elif band > 1 or self._is_long():
             unroll = 2
         else:
             unroll = 4 if self.has_depth else 1
@@ -69,8 +69,20 @@ class NestCall:
         depth = size([mode for mode in summed if mode not in self.run], tile)
         rounds = formula.reduce == "add" and formula.dtype.kind in "fc"
         folds_depth = rounds and depth > 2 * nest.PIECE_DEPTHS
+        *inputs, output = self.views
+        rows = modes_of([output], tile)
+        shared = [n for n, x in enumerate(inputs) if band > 1 and not x.moves_along((*rows,))]
         return nest.NestKernel(
-            formula, roles, walks, self.has_depth, lanes, unroll, folds, folds_depth
+            formula,
+            roles,
+            walks,
+            self.has_depth,
+            lanes,
+            unroll,
+            folds,
+            folds_depth,
+            band,
+            (*shared,),
         )
 
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:
@@ -80,28 +92,42 @@ class NestCall:
         modes = [mode for mode in modes_of(guides, tile) if mode not in run]
         rows = [mode for mode in modes if mode in output.strides]
         depth = [mode for mode in modes if mode not in output.strides]
-        length, hints = typical(size(run, tile)), []
+        length, band, hints = typical(size(run, tile)), self._band(tile), []
         for view, walk in zip(views, self._walks(tile)):
             if walk == nest.SCATTERED:
                 hints.append(lists.offsets(run, extents, [view], _MOST_SCATTERED_LANES)[0])
             elif output.moves_along(run):
                 hints.append(_next_rows(view, length, rows, typical(size(depth, tile))))
             else:
-                hints.append(_next_rows(view, length, [*depth, *rows], 1))
+                hints.append(_next_rows(view, length, [*depth, *rows], band, 1 if depth else band))
         depths = lists.offsets(depth, extents, inputs)
-        return [size(run, extents), *lists.offsets(rows, extents, views), *depths, *hints]
+        return [size(run, extents), *lists.offsets(rows, extents, views, band), *depths, *hints]
+
+    def _is_long(self) -> bool:
+        """Whether a term takes many instructions."""
+        names = [self.formula.post, *[view.unary for view in self.views]]
+        return is_costly(self.formula) or not operators.EXACT.issuperset(filter(None, names))
+
+    def _band(self, tile: Extents) -> int:
+        """How many rows are summed side by side."""
+        *walks, last = self._walks(tile)
+        rows = typical(self.views[-1].size(tile))
+        is_simple = {nest.CONSTANT, nest.CONTIGUOUS}.issuperset(walks) and 0 < len(walks) <= 2
+        is_filled = 4 * rows >= 3 * round_up(rows, BAND_ROWS)
+        suits = last == nest.CONSTANT and is_simple and is_filled and not self._is_long()
+        return BAND_ROWS if suits else 1
 
     def _walks(self, tile: Extents) -> tuple[int, ...]:
         return tuple([walk_of(x, self.run, tile, x is not self.views[-1]) for x in self.views])
 
 
-def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> int:
-    """How far ahead to prefetch: along a long row, or some rows on."""
+def _next_rows(view: View, length: int, rows: Sequence[int], streams: int, least: int = 1) -> int:
+    """How far ahead to prefetch: along a long row, or at least `least` rows on."""
     nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
     stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
     if view.is_temporary:
         return 0
-    return stride * ceil_div(ahead, nbytes) if stride and nbytes < 4 * ahead else ahead
+    return stride * max(ceil_div(ahead, nbytes), least) if stride and nbytes < 4 * ahead else ahead
 
 
 def walk_of(view: View, run: Modes, tile: Extents, may_step: bool = False) -> int:

@@ -116,7 +116,9 @@ def best_microtile(
         return depth * each + 15 + height + height * width * parts
 
     choices = []
-    for place, (height, width) in enumerate(microtiles[: _COMMON_MICROTILES if common_only else None]):
+    for place, (height, width) in enumerate(
+        microtiles[: _COMMON_MICROTILES if common_only else None]
+    ):
         whole, strips = cycles(height, width), 0.0
         for count, rest in [divmod(length, width) for length in vectors]:
             last = cycles(height, rest) if rest and (height, width) in skipping else whole

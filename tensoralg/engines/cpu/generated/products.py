@@ -66,8 +66,11 @@ def lanes_along(
         swaps = first.size(tile) > second.size(tile)
     left, right = (second, first) if swaps else (first, second)
     cycles = _microtile(code, left, right, output, run)[0]
+    is_packed = _is_often_read(
+        code, right, size(grouped(left, right, output, tile, run)[1], tile), left.moves_along(run)
+    )
     for view in (left, right) if is_free else (left, right, output):
-        if walk_of(view, run, tile) == SCATTERED:
+        if walk_of(view, run, tile) == SCATTERED or (view is right and is_packed):
             cycles += code.staging_cycles(view, run)
     if not left.moves_along(run) and _is_sparse(code, left, right, output):
         cycles += code.staging_cycles(
@@ -122,8 +125,11 @@ def product(
 def _needs_packing(
     code: TileCode, view: View, run: Modes, uses: int, dtype: np.dtype, is_square: bool
 ) -> bool:
-    if not view.is_bare(dtype) or not view.follows(run, code.tile):
-        return True
+    is_ready = view.is_bare(dtype) and view.follows(run, code.tile)
+    return not is_ready or _is_often_read(code, view, uses, is_square)
+
+
+def _is_often_read(code: TileCode, view: View, uses: int, is_square: bool) -> bool:
     return not view.is_temporary and uses >= (
         _USES_WORTH_PACKING if code.unit.nbytes > 16 and not is_square else 16
     )

@@ -12,7 +12,7 @@ from tensoralg.engines.cpu.generated.tiling import TASK_CYCLES, Machine, Tiling
 from tensoralg.engines.cpu.generated.views import View, modes_of, size
 from tensoralg.kernels.cpu.words import MOST_BUFFERS
 from tensoralg.planning.rounding import ceil_div, round_up
-from tensoralg.planning.sizes import NoFamilyError, for_member, greatest, least, typical
+from tensoralg.planning.sizes import NoFamilyError, for_member, greatest, is_fixed, least, typical
 from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
 _TASKS_PER_CORE = 8
@@ -118,6 +118,13 @@ class _Search:
         choices = [products.lanes_along(code, first, second, output, run, False)]
         if any(tile[mode] != self._extents[mode] for mode in run[:-1]):
             choices += products.product_lanes(code, first, second, output)
+        elif not is_fixed(size(run, tile)):
+            # The typical member's run fills whole vectors. The others may want a longer one.
+            holders = {mode: (mode in first.strides, mode in second.strides) for mode in tile}
+            alike = [mode for mode in tile if holders[mode] == holders[run[0]]]
+            longer = output.run(tile, alike)
+            if len(longer) > len(run) and longer[: len(run)] == run:
+                choices.append(products.lanes_along(code, first, second, output, longer, False))
         products.product(code, first, second, output, formula, min(choices, key=lambda x: x.cycles))
 
     def _splits(self, tile: Tile) -> int:

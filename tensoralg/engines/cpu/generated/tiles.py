@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tensoralg.engines.cpu.generated.calls import grouped
+from tensoralg.engines.cpu.generated.calls import BAND_ROWS, grouped
 from tensoralg.engines.cpu.generated.products import Lanes
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
 from tensoralg.kernels.cpu.words import LINE_BYTES
@@ -20,6 +20,7 @@ PANEL_BYTES = 2**19
 _PANEL_PER_DEPTH = 1170  # a product's tile is at most about 450 terms deep
 _NEST_DEPTH = 96  # for accuracy too, as far as tiles stay large
 _MICROTILE_ROWS = 12  # most microtiles divide it
+_DEPTH_OF_A_WRITE = 96  # terms that take as long as a store to a line that another tile shares
 _MANY_TILES = 8  # for each core; a short last one then does not matter
 
 
@@ -143,6 +144,8 @@ def nest_tile(views: Sequence[View], extents: Extents, run: Modes, demands: Dema
         ceil_div(size(modes, extents), demands.tasks),
     )
     tile.grow(run, 4 * demands.lanes, demands.lanes)
+    if not output.moves_along(run):
+        tile.grow([mode for mode in modes if mode in output.strides], BAND_ROWS, BAND_ROWS)
     nbytes = 64
     while nbytes <= 2**13:
         for view in large:
@@ -198,7 +201,7 @@ def product_tile(views: Sequence[View], extents: Extents, lanes: Lanes, demands:
     for (modes, granule), room in zip(sides, (tall, wide)):
         tile.grow(modes, room, granule)
     kept = [*batch, *rows, *columns]
-    _spread(tile, sides, kept, tile.count(depth), demands)
+    _spread(tile, sides, kept, depth, demands)
 
     is_staged = any(x.moves_along(lanes.run) and not x.follows(lanes.run, extents) for x in views)
     room = demands.first_cache_bytes if is_staged else panel // 2
@@ -211,18 +214,20 @@ def _spread(
     tile: Tile,
     sides: Sequence[tuple[list[int], int]],
     kept: list[int],
-    sweeps: int,
+    depth: list[int],
     demands: Demands,
 ) -> None:
     """Cut the rows or the columns until the threads have even shares, or can share the depth."""
-    cores = demands.cores
+    cores, sweeps = demands.cores, tile.count(depth)
+    # A cut of the columns breaks up the output's rows, which shows where sums are short.
+    bias = 1 + _DEPTH_OF_A_WRITE // size(depth, tile)
     while (tasks := tile.count(kept)) < demands.tasks:
         evenness = size(kept, tile.extents) / size(kept, tile) / round_up(tasks, cores)
         is_enough = evenness > 0.93 or tasks > 4 * cores or (sweeps >= 2 * cores and tasks < cores)
         # Each cut of the rows packs the other factor again, unless it stays packed for them all.
         least = demands.most_rows // (8 if sweeps > 1 else 32) if is_enough else 0
         tall, wide = [size(modes, tile) for modes, _ in sides]
-        for modes, granule in sides if tall > 2 * wide else sides[::-1]:
+        for modes, granule in sides if bias * tall > 2 * wide else sides[::-1]:
             if size(modes, tile) >= 2 * least and tile.shrink(modes, granule):
                 break
         else:
