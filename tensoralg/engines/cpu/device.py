@@ -38,7 +38,7 @@ class Cpu:
     ) -> "Router":
         from tensoralg.engines.cpu.router import HostRouter
 
-        return HostRouter(options, without)
+        return HostRouter(options, without, for_family)
 
     def load(
         self,

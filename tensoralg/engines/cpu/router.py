@@ -17,12 +17,15 @@ from tensoralg.settings import Options
 # OpenBLAS does not wake its threads for so few products, so they never spin beside ours.
 _LARGE_ELEMENTS, _LARGE_PRODUCTS = 2**16, 2**19
 _LARGE_SEMIRING_TERMS = 2**11  # NumPy needs several calls and a temporary for such a product
+_LARGE_INNER_LOOPS = 2**10  # a reduction in NumPy takes 15 to 30 ns to start each
 _FREE_CHAINS, _ELEMENTS_PER_CHAIN = 24, 2**17
 
 
 class HostRouter(Router):
-    def __init__(self, options: Options, without: frozenset[str] = frozenset()) -> None:
-        super().__init__(options, without)
+    def __init__(
+        self, options: Options, without: frozenset[str] = frozenset(), for_family: bool = False
+    ) -> None:
+        super().__init__(options, without, for_family)
         self._compiles, self._chains = "generated" not in without, 0
         self._cores = planned_cores(options.threads)
 
@@ -32,7 +35,7 @@ class HostRouter(Router):
         return Rates(multiply_adds, bandwidth / dtype.itemsize, 4 * NumPy.CALL_SECONDS)
 
     def tasks(self, step: Step, engine: str) -> Iterator[Task]:
-        compiled, is_large = [], engine == "auto" and _is_large(step)
+        compiled, is_large = [], engine == "auto" and _is_large(step, 1 + self.for_family)
         if step.path and (is_large or engine == "generated") and not self._may_chain(step):
             return
         if self._compiles and (engine == "generated" or is_large):
@@ -55,15 +58,18 @@ class HostRouter(Router):
         return True
 
 
-def _is_large(step: Step) -> bool:
+def _is_large(step: Step, growth: int) -> bool:
+    """A family's largest members are about `growth` times the one that is planned."""
     least = _LARGE_SEMIRING_TERMS if step.kind == "contract" else _LARGE_ELEMENTS
     if step.points * NumPy.REDUCTION_SLOWDOWNS.get(step.formula.reduce, 0) >= least:
         return True
-    if sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
+    if growth * sum([tensor.size for tensor in step.tensors]) >= _LARGE_ELEMENTS:
+        return True
+    if len(step.inputs) == 1 and step.summed and ufuncs.inner_loops(step) >= _LARGE_INNER_LOOPS:
         return True
     if step.points < _LARGE_ELEMENTS:
         return len(step.inputs) == 2 and step.size(step.summed) > blas.THREADED_DOT_LENGTH
     points = max([step.size(looped) for _, looped, _ in pair_steps(step)])
     has_blas = step.is_plain and step.formula.dtype in dtypes.BLAS_DTYPES
-    points *= dtypes.real_products(step.formula.dtype)
+    points *= growth * dtypes.real_products(step.formula.dtype)
     return points >= (_LARGE_PRODUCTS if has_blas else _LARGE_ELEMENTS)

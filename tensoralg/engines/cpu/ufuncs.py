@@ -60,6 +60,12 @@ def tasks(step: Step, memory_limit: int | None) -> Iterator[Task]:
         yield Task.direct(step, Ufuncs(step, _block(step, memory_limit)))
 
 
+def inner_loops(step: Step) -> int:
+    """How many runs NumPy walks to reduce a step's one input."""
+    simple = step.simplified
+    return simple.points // simple.size(simple.inputs[0].memory_order()[-1:])
+
+
 def _block(step: Step, memory_limit: int | None) -> int:
     if memory_limit is None:
         return _BLOCK

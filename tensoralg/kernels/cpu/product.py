@@ -30,7 +30,7 @@ from tensoralg.kernels.cpu.vectors import HostBuilder, first_lanes, word
 from tensoralg.kernels.cpu.words import LINE_BYTES
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.values import Value, as_value, call, constant, pack, select, shuffle
+from tensoralg.kernels.values import BOOL, Value, as_value, call, constant, pack, select, shuffle
 from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
@@ -115,13 +115,14 @@ class _Microtile:
             self._masks = [kernel.let(first_lanes(x * parts, self._lanes)) for x in counts]
         self._offsets = kernel.words(columns, spec.columns, spec.columns)  # in the output
 
-    def _own_columns(self) -> Iterator[int]:
-        """Runs the caller's body for each column that is not left out."""
+    def _own_columns(self, count: int) -> Iterator[int]:
+        """Runs the caller's body for each column, until one only repeats the one before."""
         with contextlib.ExitStack() as branches:
             yield 0
-            for column, (before, offset) in enumerate(itertools.pairwise(self._offsets), start=1):
-                if self._spec.skips_columns:
-                    branches.enter_context(self._kernel.when(offset.differs(before)))
+            for column, (before, offset) in enumerate(
+                itertools.pairwise(self._offsets[:count]), start=1
+            ):
+                branches.enter_context(self._kernel.when(offset.differs(before)))
                 yield column
 
     def multiply(
@@ -154,7 +155,7 @@ class _Microtile:
             in_left, in_right, ahead = kernel.words(entry, 3)
             if spec.skips_columns:
                 factors = [factor(row, in_left) for row in range(len(totals))]
-                for column in self._own_columns():
+                for column in self._own_columns(spec.columns):
                     shared = vector(column, in_right, ahead)
                     for sums, each in zip(totals, factors):
                         self._arithmetic.accumulate(sums[column], [each, shared])
@@ -195,10 +196,21 @@ class _Microtile:
             for total, (row, offset, mask) in zip(totals, places):
                 old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
                 arithmetic.update(total, arithmetic.reduce(old, total))
-        for number, row in enumerate(rows):
-            for column in self._own_columns():
-                total = totals[number * spec.columns + column]
-                if spec.formula.dtype.kind == "b":
-                    total = (select(total[0] > 1, 1, total[0]),)
-                elements = kernel.elements(row, self._offsets[column], self._dtype)
-                elements.write(0, total, self._masks[column])
+
+        def store(row: int, column: int) -> None:
+            total, offset = totals[row * spec.columns + column], self._offsets[column]
+            if spec.formula.dtype.kind == "b":
+                total = (select(total[0] > 1, 1, total[0]),)
+            kernel.elements(rows[row], offset, self._dtype).write(0, total, self._masks[column])
+
+        # Stores that go beyond the cache are quicker with no branch among them.
+        is_whole = constant(True, BOOL)
+        if spec.skips_columns:
+            is_whole = kernel.let(self._offsets[-1].differs(self._offsets[-2]))
+            with kernel.when(self._offsets[-1].equals(self._offsets[-2])):
+                for column in self._own_columns(spec.columns - 1):
+                    for row in range(spec.rows):
+                        store(row, column)
+        with kernel.when(is_whole):
+            for row, column in itertools.product(range(spec.rows), range(spec.columns)):
+                store(row, column)

@@ -18,6 +18,7 @@ from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 _TASKS_PER_CORE = 8
 _WORTH_RARE_KERNELS_CYCLES = 2e6  # a shorter step tries few ways, on common kernels
 _SWEEPS_PER_TOTAL = 32  # more additions to one total would cost accuracy
+_WRITES_PER_PACKED = 12  # with more for each element, packing it again hardly shows
 _PARTIAL_PANELS = 8  # the room for partial results
 
 
@@ -141,11 +142,17 @@ class _Search:
         return max(min(splits, sweeps, most - most % cores if most > cores else most), 1)
 
     def _loops(self, code: TileCode) -> Modes:
-        """What is packed once and used often should change least often."""
+        """What is packed once and used often should change least often.
+
+        But a little packing costs less than threads that write to the same lines.
+        """
         tile, extents = code.tile, self._extents
         packed = [
             x.views[0] for x in code.calls if len(x.views) == 2 and not x.views[0].is_temporary
         ]
+
+        written = self._views[-1].size(tile)
+        packed = [x for x in packed if _WRITES_PER_PACKED * x.size(tile) > written]
 
         def rank(mode: int) -> tuple[bool, int]:
             sizes = [typical(x.size(tile)) for x in packed if mode in x.strides]

@@ -227,7 +227,8 @@ def _spread(
         # Each cut of the rows packs the other factor again, unless it stays packed for them all.
         least = demands.most_rows // (8 if sweeps > 1 else 32) if is_enough else 0
         tall, wide = [size(modes, tile) for modes, _ in sides]
-        for modes, granule in sides if bias * tall > 2 * wide else sides[::-1]:
+        ranked = sides if bias * tall > 2 * wide else sides[::-1]
+        for modes, granule in ranked[: 1 if is_enough and bias > 2 else 2]:
             if size(modes, tile) >= 2 * least and tile.shrink(modes, granule):
                 break
         else:
