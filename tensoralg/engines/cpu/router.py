@@ -41,7 +41,9 @@ class HostRouter(Router):
         if self._compiles and (engine == "generated" or is_large):
             from tensoralg.engines.cpu.generated import route
 
-            compiled = list(route.tasks(step, self._cores, self.options.memory_limit))
+            compiled = list(
+                route.tasks(step, self._cores, self.options.memory_limit, self.for_family)
+            )
         yield from compiled
         if engine in ("auto", "blas"):
             yield from blas.tasks(self, step, self._cores, has_rival=bool(compiled))

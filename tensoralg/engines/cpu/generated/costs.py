@@ -113,7 +113,7 @@ def best_microtile(
             loads + 1,
             4 * vector_registers,
         )
-        return depth * each + 15 + height + height * width * parts
+        return depth * each + Kernels.MICROTILE_CYCLES + height + height * width * parts
 
     choices = []
     for place, (height, width) in enumerate(

@@ -16,8 +16,9 @@ from tensoralg.engines.cpu.generated.tile_code import TileCode, is_bare_result
 from tensoralg.engines.cpu.generated.views import View, common_start, size
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.words import LINE_BYTES
+from tensoralg.planning.families import LONGEST_EXACT
 from tensoralg.planning.rounding import ceil_div
-from tensoralg.planning.sizes import bounds, typical
+from tensoralg.planning.sizes import bounds, is_fixed, typical
 from tensoralg.planning.steps import Formula, Modes
 
 # A factor is packed, although contiguous, if each of its elements is used this often.
@@ -165,18 +166,21 @@ def _microtile(
     groups = grouped(left, right, output, tile, run)
     batch, rows, columns, depth = (size(modes, tile) for modes in groups)
     lanes, is_square = _product_width(code, left, run), left.moves_along(run)
+    length = size(run, tile)
+    heights, lengths = _samples(rows), _samples(columns if is_square else length)
+    # Costs are compared at the typical member's size, whichever members stand for the waste.
+    scale = rows * (columns if is_square else length) / (sum(heights) * sum(lengths))
+    scale *= len(heights) * len(lengths)
     if is_square:
-        batch, vectors = batch * ceil_div(size(run, tile), lanes), _samples(columns)
+        batch, vectors = batch * ceil_div(length, lanes), lengths
     else:
-        vectors = tuple([typical(columns) * ceil_div(n, lanes) for n in _samples(size(run, tile))])
+        if code.is_typical and is_fixed(length) and length > LONGEST_EXACT:
+            lengths = (length, length + 1)  # if it fills whole vectors, few other members do
+        vectors = tuple([typical(columns) * ceil_div(n, lanes) for n in lengths])
     cycles, height, width = costs.best_microtile(
-        code.unit,
-        code.formula,
-        (_samples(rows), vectors, typical(depth)),
-        is_square,
-        code.common_only,
+        code.unit, code.formula, (heights, vectors, typical(depth)), is_square, code.common_only
     )
-    return typical(batch) * cycles, height, width
+    return typical(batch) * scale * cycles, height, width
 
 
 def _samples(length: int) -> tuple[int, ...]:
@@ -193,4 +197,11 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
         return False
     _, rows, columns, depth = grouped(first, second, output, code.tile)
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
-    return shared and bool(rows or columns) and bool(depth or (rows and columns))
+    if depth:
+        return shared and bool(rows or columns)
+    # A nest writes an outer product in order, which is quicker unless its runs are short.
+    runs = [
+        common_start(output.run(code.tile, modes), view.run(code.tile))
+        for view, modes in ((first, rows), (second, columns))
+    ]
+    return bool(rows and columns) and max([size(run, code.tile) for run in runs]) < 2 * code.lanes

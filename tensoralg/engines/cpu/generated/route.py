@@ -19,7 +19,7 @@ _LEAST_PANEL_BYTES = 2**12
 _LEAST_THREAD_BYTES = 2**14  # with less room for each, a limit leaves some cores idle
 
 
-def tasks(step: Step, cores: int, memory_limit: int | None) -> Iterator[Task]:
+def tasks(step: Step, cores: int, memory_limit: int | None, for_family: bool) -> Iterator[Task]:
     kinds = {step.formula.dtype, *[tensor.dtype for tensor in step.tensors]}
     if (
         processor.FAMILY is None
@@ -31,7 +31,9 @@ def tasks(step: Step, cores: int, memory_limit: int | None) -> Iterator[Task]:
     if memory_limit is not None:
         room = min(room, int(_LIMIT_SHARE * memory_limit))
         cores = max(min(cores, room // _LEAST_THREAD_BYTES), 1)
-    for machine in _ever_smaller(Machine(UNITS[processor.FAMILY], cores, tiles.PANEL_BYTES)):
+    for machine in _ever_smaller(
+        Machine(UNITS[processor.FAMILY], cores, tiles.PANEL_BYTES, for_family)
+    ):
         best = best_tiling(step.simplified, machine)
         if best is None:
             return
@@ -49,7 +51,7 @@ def _ever_smaller(machine: Machine) -> Iterator[Machine]:
     while cores:
         panel_bytes = machine.panel_bytes
         while panel_bytes >= _LEAST_PANEL_BYTES:
-            yield Machine(machine.unit, cores, panel_bytes)
+            yield replace(machine, cores=cores, panel_bytes=panel_bytes)
             panel_bytes //= 2
         cores //= 2
 

@@ -111,7 +111,9 @@ class _Search:
         return Tiling(step, tile, code, loops, splits, self._machine, (method, run), finish)
 
     def _code(self, tile: dict[int, int]) -> TileCode:
-        return TileCode(self._machine.unit, self._step, tile, self._common_only)
+        return TileCode(
+            self._machine.unit, self._step, tile, self._common_only, self._machine.for_family
+        )
 
     def _add_product(self, code: TileCode, output: View, formula: Formula, run: Modes) -> None:
         tile, (first, second, _) = code.tile, self._views

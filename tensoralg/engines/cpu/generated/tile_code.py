@@ -35,7 +35,9 @@ _FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
 class TileCode:
     """The calls for one tile so far, each with its predicted cycles."""
 
-    def __init__(self, unit: VectorUnit, step: Step, tile: Extents, common_only: bool) -> None:
+    def __init__(
+        self, unit: VectorUnit, step: Step, tile: Extents, common_only: bool, is_typical: bool
+    ) -> None:
         formula, tensors = step.formula, len(step.tensors)
         self.unit, self.tile, self._extents = unit, tile, step.extents
         self.formula = formula.unfinished()
@@ -44,6 +46,7 @@ class TileCode:
         self.cycles: list[float] = []
         self.temporaries: list[int] = []  # in bytes
         self._tensors, self.common_only = tensors, common_only
+        self.is_typical = is_typical
 
     def temporary(self, modes: Sequence[int], run: Modes) -> View:
         """Rows are an odd number of cache lines apart, so that they share no set of the cache."""

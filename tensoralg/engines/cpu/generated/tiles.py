@@ -201,7 +201,7 @@ def product_tile(views: Sequence[View], extents: Extents, lanes: Lanes, demands:
     for (modes, granule), room in zip(sides, (tall, wide)):
         tile.grow(modes, room, granule)
     kept = [*batch, *rows, *columns]
-    _spread(tile, sides, kept, depth, demands)
+    _spread(tile, sides, kept, depth, output, demands)
 
     is_staged = any(x.moves_along(lanes.run) and not x.follows(lanes.run, extents) for x in views)
     room = demands.first_cache_bytes if is_staged else panel // 2
@@ -215,11 +215,12 @@ def _spread(
     sides: Sequence[tuple[list[int], int]],
     kept: list[int],
     depth: list[int],
+    output: View,
     demands: Demands,
 ) -> None:
     """Cut the rows or the columns until the threads have even shares, or can share the depth."""
     cores, sweeps = demands.cores, tile.count(depth)
-    # A cut of the columns breaks up the output's rows, which shows where sums are short.
+    # Where sums are short, it matters more that each tile's output lies in few pieces.
     bias = 1 + _DEPTH_OF_A_WRITE // size(depth, tile)
     while (tasks := tile.count(kept)) < demands.tasks:
         evenness = size(kept, tile.extents) / size(kept, tile) / round_up(tasks, cores)
@@ -227,7 +228,9 @@ def _spread(
         # Each cut of the rows packs the other factor again, unless it stays packed for them all.
         least = demands.most_rows // (8 if sweeps > 1 else 32) if is_enough else 0
         tall, wide = [size(modes, tile) for modes, _ in sides]
-        ranked = sides if bias * tall > 2 * wide else sides[::-1]
+        uncut = [m for m in output.strides if tile[m] > 1 and m in (*sides[0][0], *sides[1][0])]
+        lean = bias if uncut and uncut[-1] in sides[0][0] else 1 / bias
+        ranked = sides if lean * tall > 2 * wide else sides[::-1]
         for modes, granule in ranked[: 1 if is_enough and bias > 2 else 2]:
             if size(modes, tile) >= 2 * least and tile.shrink(modes, granule):
                 break

@@ -23,6 +23,7 @@ class Machine:
     unit: VectorUnit
     cores: int
     panel_bytes: int
+    for_family: bool = False  # whether a step stands for others of about its extents
 
 
 @dataclass(frozen=True, eq=False)
