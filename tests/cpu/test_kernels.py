@@ -42,6 +42,7 @@ CASES = [
     case("abcd->bacd", "nest", a=10, b=5, c=7, d=6),
     case("cii->ci", "nest", c=301, i=4),
     case("ijk->k", "nest", i=45, j=30, k=34),
+    case("ijk,ik->j", "nest", i=9, j=7, k=75),
     case("ijk->", "nest", i=31, j=20, k=47),
 ]
 CHAINS = [
@@ -71,6 +72,16 @@ def test_dtypes(subscripts, extents, word, dtype):
     check_into_guarded_view(
         subscripts, operands_of(subscripts, extents, dtype), 0, engine="generated"
     )
+
+
+@pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ikj,kj->i"])
+def test_every_edge_of_a_microtile_or_band(subscripts):
+    """The sums take several tiles, so a repeated row or column would be added twice."""
+    for number, columns in enumerate(range(3, 70, 6)):
+        operands = operands_of(subscripts, {"i": 9 + number, "j": columns, "k": 150})
+        check_into_guarded_view(subscripts, operands, number, engine="generated")
+        result = ta.einsum(subscripts, *operands, engine="generated")
+        np.testing.assert_array_equal(result, expected(subscripts, operands))
 
 
 @pytest.mark.parametrize(("subscripts", "extents", "word"), CHAINS)
@@ -191,6 +202,6 @@ def test_code_is_generated_for_other_processors(family, triple, name, instructio
     except RuntimeError:
         pytest.skip("this build of LLVM has only the host's target")
     unit, dtype = UNITS[family], np.dtype("float32")
-    product = ProductKernel(Formula(dtype), dtype, 6, 2, unit.lanes(dtype), False, True)
+    product = ProductKernel(Formula(dtype), dtype, 2, 4, unit.lanes(dtype), False, True, True)
     assert instruction in machine.emit_assembly(compiler.module_of(product, unit, machine))
     assert machine.emit_object(compiler.module_of(runtime.Serve(), unit, machine))

@@ -59,9 +59,13 @@ class _Nest:
     def build(self) -> Kernel:
         kernel, count = self._kernel, len(self._spec.tensors)
         tensors = [kernel.tensor(position) for position in range(count)]
-        with kernel.loop(self._rows[1], self._rows[0], count * self._spec.band, hint="row") as row:
+        start, stop = self._rows
+        # A band takes one row from each part of the list. Neighbours would share a page, and the
+        # processor's prefetcher could not follow them.
+        part = kernel.let((stop - start) // self._spec.band)
+        with kernel.loop(start + part, start, count, hint="row") as row:
             if self._spec.walks[-1] == CONSTANT:
-                self._sum_runs(tensors, row)
+                self._sum_runs(tensors, [row + n * part for n in range(self._spec.band)])
             else:
                 *inputs, output = self._moved(tensors, row)
                 for places, mask in self._strips(word(0), self._length):
@@ -118,10 +122,10 @@ class _Nest:
                 arithmetic.accumulate(total, self._terms(moved, place, mask))
         return list(map(arithmetic.settled, totals))
 
-    def _sum_runs(self, tensors: list[Buffer], first_row: Value) -> None:
+    def _sum_runs(self, tensors: list[Buffer], entries: list[Value]) -> None:
         """For a band of rows. They share the loops, and the loads of an input that they share."""
         kernel, arithmetic, spec = self._kernel, self._arithmetic, self._spec
-        rows = [self._moved(tensors, first_row + n * len(tensors)) for n in range(spec.band)]
+        rows = [self._moved(tensors, entry) for entry in entries]
         each = max(spec.unroll, 1)
         totals = [arithmetic.new_running_total(spec.lanes) for _ in range(spec.band * each)]
         piece = PIECE_VECTORS * spec.lanes if spec.folds else None
@@ -133,12 +137,11 @@ class _Nest:
             self._across(functools.reduce(arithmetic.reduce, totals[n :: spec.band]))
             for n in range(spec.band)
         ]
-        self._write(rows[0][-1], first_row, results[0], None)
-        for n in range(1, spec.band):
-            ends = [first_row + (row + 1) * len(tensors) - 1 for row in (n - 1, n)]
-            before, offset = (kernel.load(self._table, end) for end in ends)
-            with kernel.when(offset.differs(before)):  # the padding must not be added again
-                self._write(rows[n][-1], first_row, results[n], None)
+        self._write(rows[0][-1], word(0), results[0], None)
+        for entry, row, result in zip(entries[1:], rows[1:], results[1:]):
+            before, own = (kernel.load(self._table, entry + n - 1) for n in (0, len(tensors)))
+            with kernel.when(own.differs(before)):  # the padding must not be added again
+                self._write(row[-1], word(0), result, None)
 
     def _across(self, total: Number) -> Number:
         """The reduction of all lanes."""

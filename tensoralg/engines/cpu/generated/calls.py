@@ -99,7 +99,7 @@ class NestCall:
             elif output.moves_along(run):
                 hints.append(_next_rows(view, length, rows, typical(size(depth, tile))))
             else:
-                hints.append(_next_rows(view, length, [*depth, *rows], band, 1 if depth else band))
+                hints.append(_next_rows(view, length, [*depth, *rows], min(band, 2)))
         depths = lists.offsets(depth, extents, inputs)
         return [size(run, extents), *lists.offsets(rows, extents, views, band), *depths, *hints]
 
@@ -121,13 +121,13 @@ class NestCall:
         return tuple([walk_of(x, self.run, tile, x is not self.views[-1]) for x in self.views])
 
 
-def _next_rows(view: View, length: int, rows: Sequence[int], streams: int, least: int = 1) -> int:
-    """How far ahead to prefetch: along a long row, or at least `least` rows on."""
+def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> int:
+    """How far ahead to prefetch: along a long row, or some rows on."""
     nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
     stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
     if view.is_temporary:
         return 0
-    return stride * max(ceil_div(ahead, nbytes), least) if stride and nbytes < 4 * ahead else ahead
+    return stride * ceil_div(ahead, nbytes) if stride and nbytes < 4 * ahead else ahead
 
 
 def walk_of(view: View, run: Modes, tile: Extents, may_step: bool = False) -> int:
