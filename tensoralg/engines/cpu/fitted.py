@@ -14,7 +14,6 @@ class Kernels:
     TILE_CYCLES, CALL_CYCLES = 120, 40  # for the runtime to find a tile, and to start a kernel
     FIRST_CACHE_BYTES, SECOND_CACHE_BYTES_PER_CYCLE = 2**15, 24
     ROW_CYCLES = 3.0  # to start a row of a nest
-    MICROTILE_CYCLES = 40  # to find one of a product, and make its masks
     SCATTERED_CYCLES = 1.1  # for each element that is moved alone
     ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
     FUNCTION_CYCLES = 20.0  # for exp and the like on a vector

@@ -113,7 +113,7 @@ def best_microtile(
             loads + 1,
             4 * vector_registers,
         )
-        return depth * each + Kernels.MICROTILE_CYCLES + height + 2 * height * width * parts
+        return depth * each + 15 + height + 2 * height * width * parts
 
     choices = []
     for place, (height, width) in enumerate(
@@ -139,7 +139,7 @@ def transposed_microtile(
     down = min(4, full) if lengths[1] <= 4 and across == full else full
     parts, narrow = numbers.parts(dtype), min(across, down)
     shuffles = narrow * (narrow.bit_length() - 1) + (across + down) * (parts - 1)
-    each = 14 + parts * (0.6 * shuffles + 1.25 * (down + min(across, lengths[0])))
+    each = 10 + parts * (0.5 * shuffles + down + min(across, lengths[0]))
     return ceil_div(lengths[0], across) * ceil_div(lengths[1], down) * each, across, down
 
 
