@@ -73,5 +73,7 @@ def _is_large(step: Step, growth: int) -> bool:
         return len(step.inputs) == 2 and step.size(step.summed) > blas.THREADED_DOT_LENGTH
     points = max([step.size(looped) for _, looped, _ in pair_steps(step)])
     has_blas = step.is_plain and step.formula.dtype in dtypes.BLAS_DTYPES
-    points *= growth * dtypes.real_products(step.formula.dtype)
+    points *= dtypes.real_products(step.formula.dtype)
+    if len(step.simplified.extents) > 3:  # BLAS needs copies or many calls
+        points *= growth
     return points >= (_LARGE_PRODUCTS if has_blas else _LARGE_ELEMENTS)
