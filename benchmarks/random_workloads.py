@@ -3,7 +3,8 @@
     python benchmarks/random_workloads.py --device cuda --seed 7 > random.json
     tensoralg bench --workloads random.json
 
-They have one to four operands, shuffled axes, and both short and long extents.
+They have one to four operands, shuffled axes, and both short and long extents. With --odd,
+no long extent is a multiple of a vector or a tile.
 """
 
 import argparse
@@ -73,7 +74,7 @@ def largest_sizes(subscripts, generator, elements, flops):
     return found
 
 
-def workloads(seed, elements, flops):
+def workloads(seed, elements, flops, odd=False):
     generator = random.Random(seed)
     while True:
         *inputs, output = draw_terms(generator)
@@ -82,6 +83,8 @@ def workloads(seed, elements, flops):
         is_work = all(inputs) and inputs != [output]
         if is_work and (sizes := largest_sizes(subscripts, generator, room, flops)):
             dtype = generator.choice(DTYPES + ["float16"] * (len(inputs) < 3))
+            if odd:
+                sizes = {label: size | (size > 8) for label, size in sizes.items()}
             yield {"subscripts": subscripts, "sizes": sizes, "dtype": dtype}
 
 
@@ -90,6 +93,7 @@ if __name__ == "__main__":
     parser.add_argument("--device", choices=LIMITS, default="cpu")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--count", type=int, default=100)
+    parser.add_argument("--odd", action="store_true", help="make the extents above 8 odd")
     given = parser.parse_args()
-    drawn = workloads(given.seed, *LIMITS[given.device])
+    drawn = workloads(given.seed, *LIMITS[given.device], given.odd)
     print(json.dumps([next(drawn) for _ in range(given.count)]))
