@@ -190,11 +190,11 @@ class _Microtile:
     def write(self, output: Buffer, totals: list[Number], adds: Value) -> None:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
-        places = [(row, *column) for row in rows for column in zip(self._offsets, self._masks)]
+        places = [(base, *column) for base in rows for column in zip(self._offsets, self._masks)]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
-            for total, (row, offset, mask) in zip(totals, places):
-                old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
+            for total, (base, offset, mask) in zip(totals, places):
+                old = kernel.elements(base, offset, self._dtype).read(0, self._lanes, mask)
                 arithmetic.update(total, arithmetic.reduce(old, total))
 
         def store(row: int, column: int) -> None:
