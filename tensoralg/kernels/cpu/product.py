@@ -5,7 +5,8 @@
 Every index is looked up in a table of byte offsets, so the tensors may have any strides, and one
 kernel serves all shapes. The lanes of a vector lie side by side in the output and in `right`. In
 `left` they either do too, or all hold one element. A microtile that overhangs the tile repeats its
-last row or column, and so stores the same result twice.
+last row or column, and so stores the same result twice. Where the registers can hold a factor for
+each row, it leaves out the repeated columns instead.
 
 The table starts with `HEADER` words, which say where these lists are:
     batches   offsets in left, right and output, and the number of valid lanes
@@ -17,7 +18,9 @@ each of the two moves in the rows and in the columns. The last is the length of 
 depths, which a microtile sums from zero and then adds to the output.
 """
 
+import contextlib
 import itertools
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -27,7 +30,7 @@ from tensoralg.kernels.cpu.vectors import HostBuilder, first_lanes, word
 from tensoralg.kernels.cpu.words import LINE_BYTES
 from tensoralg.kernels.ir import Buffer, Kernel
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.values import Value, as_value, call, constant, pack, select, shuffle
+from tensoralg.kernels.values import BOOL, Value, as_value, call, constant, pack, select, shuffle
 from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
@@ -50,6 +53,7 @@ class ProductKernel:
     lanes: int
     lanes_in_left: bool
     masks_loads: bool
+    skips_columns: bool
 
     @property
     def is_interleaved(self) -> bool:
@@ -109,6 +113,17 @@ class _Microtile:
         else:
             counts = kernel.words(columns, spec.columns, 2 * spec.columns)
             self._masks = [kernel.let(first_lanes(x * parts, self._lanes)) for x in counts]
+        self._offsets = kernel.words(columns, spec.columns, spec.columns)  # in the output
+
+    def _own_columns(self, count: int) -> Iterator[int]:
+        """Runs the caller's body for each column, until one only repeats the one before."""
+        with contextlib.ExitStack() as branches:
+            yield 0
+            for column, (before, offset) in enumerate(
+                itertools.pairwise(self._offsets[:count]), start=1
+            ):
+                branches.enter_context(self._kernel.when(offset.differs(before)))
+                yield column
 
     def multiply(
         self, left: Buffer, right: Buffer, table: Buffer, start: Value, stop: Value
@@ -118,31 +133,39 @@ class _Microtile:
         rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
         masks = [mask if spec.masks_loads else None for mask in self._masks]
         totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
+        sources = list(itertools.product(lefts, range(self._parts)))
+
+        def vector(column: int, offset: Value, ahead: Value) -> Number:
+            for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
+                kernel.prefetch(rights[column], ahead + line)
+            elements = kernel.elements(rights[column], offset, self._right_dtype)
+            stored = elements.read(0, lanes, masks[column])
+            return numbers.hold(kernel, numbers.convert(stored, dtype))
+
+        def factor(row: int, offset: Value) -> Number:
+            base, part = sources[row]
+            elements = kernel.elements(base, offset, dtype)
+            read = elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
+            return numbers.hold(kernel, tuple(as_value(x, x.type.times(lanes)) for x in read))
+
         with kernel.loop(stop, start, DEPTH_WORDS, hint="depth") as depth:
             entry = kernel.advance(table, depth)
             for line in range(left_lines(spec.rows, spec.formula.dtype)):
                 kernel.prefetch(lefts[0], kernel.load(entry, 3 + line), level=2)
-            ahead = kernel.load(entry, 2)
-            for base in rights:
-                for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
-                    kernel.prefetch(base, ahead + line)
-            offset = kernel.load(entry, 1)
-            vectors = []
-            for base, mask in zip(rights, masks):
-                stored = kernel.elements(base, offset, self._right_dtype).read(0, lanes, mask)
-                vectors.append(numbers.hold(kernel, numbers.convert(stored, dtype)))
-            offset = kernel.load(entry, 0)
-            for (base, part), row in zip(itertools.product(lefts, range(self._parts)), totals):
-                elements = kernel.elements(base, offset, dtype)
-                factor = (
-                    elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
-                )
-                factor = numbers.hold(
-                    kernel, tuple(as_value(x, x.type.times(lanes)) for x in factor)
-                )
-                for total, vector in zip(row, vectors):
-                    self._arithmetic.accumulate(total, [factor, vector])
-                kernel.settle([part for total in row for part in total])
+            in_left, in_right, ahead = kernel.words(entry, 3)
+            if spec.skips_columns:
+                factors = [factor(row, in_left) for row in range(len(totals))]
+                for column in self._own_columns(spec.columns):
+                    shared = vector(column, in_right, ahead)
+                    for sums, each in zip(totals, factors):
+                        self._arithmetic.accumulate(sums[column], [each, shared])
+            else:
+                vectors = [vector(column, in_right, ahead) for column in range(spec.columns)]
+                for row, sums in enumerate(totals):
+                    shared = factor(row, in_left)
+                    for total, each in zip(sums, vectors):
+                        self._arithmetic.accumulate(total, [shared, each])
+                    kernel.settle([part for total in sums for part in total])
         if spec.is_interleaved:
             totals = [list(map(self._joined, *pair)) for pair in zip(totals[::2], totals[1::2])]
         return [total for row in totals for total in row]
@@ -155,8 +178,7 @@ class _Microtile:
         return (self._kernel.variable(call("fma", swapped, signs, first)),)
 
     def prefetch(self, output: Buffer) -> None:
-        spec, kernel = self._spec, self._kernel
-        offsets = kernel.words(self._columns, spec.columns, spec.columns)
+        spec, kernel, offsets = self._spec, self._kernel, self._offsets
         nbytes = spec.lanes * spec.formula.dtype.itemsize
         with kernel.loop(word(spec.rows)) as row:
             base = kernel.advance(output, kernel.load(self._rows, row + spec.rows))
@@ -167,15 +189,28 @@ class _Microtile:
 
     def write(self, output: Buffer, totals: list[Number], adds: Value) -> None:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
-        offsets = kernel.words(self._columns, spec.columns, spec.columns)
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
-        places = [(row, offset, mask) for row in rows for offset, mask in zip(offsets, self._masks)]
+        places = [(base, *column) for base in rows for column in zip(self._offsets, self._masks)]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
-            for total, (row, offset, mask) in zip(totals, places):
-                old = kernel.elements(row, offset, self._dtype).read(0, self._lanes, mask)
+            for total, (base, offset, mask) in zip(totals, places):
+                old = kernel.elements(base, offset, self._dtype).read(0, self._lanes, mask)
                 arithmetic.update(total, arithmetic.reduce(old, total))
-        for total, (row, offset, mask) in zip(totals, places):
+
+        def store(row: int, column: int) -> None:
+            total, offset = totals[row * spec.columns + column], self._offsets[column]
             if spec.formula.dtype.kind == "b":
                 total = (select(total[0] > 1, 1, total[0]),)
-            kernel.elements(row, offset, self._dtype).write(0, total, mask)
+            kernel.elements(rows[row], offset, self._dtype).write(0, total, self._masks[column])
+
+        # Stores that go beyond the cache are quicker with no branch among them.
+        is_whole = constant(True, BOOL)
+        if spec.skips_columns:
+            is_whole = kernel.let(self._offsets[-1].differs(self._offsets[-2]))
+            with kernel.when(self._offsets[-1].equals(self._offsets[-2])):
+                for column in self._own_columns(spec.columns - 1):
+                    for row in range(spec.rows):
+                        store(row, column)
+        with kernel.when(is_whole):
+            for row, column in itertools.product(range(spec.rows), range(spec.columns)):
+                store(row, column)

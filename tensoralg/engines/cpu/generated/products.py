@@ -16,8 +16,9 @@ from tensoralg.engines.cpu.generated.tile_code import TileCode, is_bare_result
 from tensoralg.engines.cpu.generated.views import View, common_start, size
 from tensoralg.kernels.cpu.nest import SCATTERED
 from tensoralg.kernels.cpu.words import LINE_BYTES
+from tensoralg.planning.families import LONGEST_EXACT
 from tensoralg.planning.rounding import ceil_div
-from tensoralg.planning.sizes import bounds, typical
+from tensoralg.planning.sizes import bounds, is_fixed, typical
 from tensoralg.planning.steps import Formula, Modes
 
 # A factor is packed, although contiguous, if each of its elements is used this often.
@@ -66,8 +67,11 @@ def lanes_along(
         swaps = first.size(tile) > second.size(tile)
     left, right = (second, first) if swaps else (first, second)
     cycles = _microtile(code, left, right, output, run)[0]
+    is_packed = _is_often_read(
+        code, right, size(grouped(left, right, output, tile, run)[1], tile), left.moves_along(run)
+    )
     for view in (left, right) if is_free else (left, right, output):
-        if walk_of(view, run, tile) == SCATTERED:
+        if walk_of(view, run, tile) == SCATTERED or (view is right and is_packed):
             cycles += code.staging_cycles(view, run)
     if not left.moves_along(run) and _is_sparse(code, left, right, output):
         cycles += code.staging_cycles(
@@ -122,8 +126,11 @@ def product(
 def _needs_packing(
     code: TileCode, view: View, run: Modes, uses: int, dtype: np.dtype, is_square: bool
 ) -> bool:
-    if not view.is_bare(dtype) or not view.follows(run, code.tile):
-        return True
+    is_ready = view.is_bare(dtype) and view.follows(run, code.tile)
+    return not is_ready or _is_often_read(code, view, uses, is_square)
+
+
+def _is_often_read(code: TileCode, view: View, uses: int, is_square: bool) -> bool:
     return not view.is_temporary and uses >= (
         _USES_WORTH_PACKING if code.unit.nbytes > 16 and not is_square else 16
     )
@@ -159,18 +166,21 @@ def _microtile(
     groups = grouped(left, right, output, tile, run)
     batch, rows, columns, depth = (size(modes, tile) for modes in groups)
     lanes, is_square = _product_width(code, left, run), left.moves_along(run)
+    length = size(run, tile)
+    heights, lengths = _samples(rows), _samples(columns if is_square else length)
+    # Costs are compared at the typical member's size, whichever members stand for the waste.
+    scale = rows * (columns if is_square else length) / (sum(heights) * sum(lengths))
+    scale *= len(heights) * len(lengths)
     if is_square:
-        batch, vectors = batch * ceil_div(size(run, tile), lanes), _samples(columns)
+        batch, vectors = batch * ceil_div(length, lanes), lengths
     else:
-        vectors = tuple([typical(columns) * ceil_div(n, lanes) for n in _samples(size(run, tile))])
+        if code.is_typical and is_fixed(length) and length > LONGEST_EXACT:
+            lengths = (length, length + 1)  # if it fills whole vectors, few other members do
+        vectors = tuple([typical(columns) * ceil_div(n, lanes) for n in lengths])
     cycles, height, width = costs.best_microtile(
-        code.unit,
-        code.formula,
-        (_samples(rows), vectors, typical(depth)),
-        is_square,
-        code.common_only,
+        code.unit, code.formula, (heights, vectors, typical(depth)), is_square, code.common_only
     )
-    return typical(batch) * cycles, height, width
+    return typical(batch) * scale * cycles, height, width
 
 
 def _samples(length: int) -> tuple[int, ...]:
@@ -187,4 +197,11 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
         return False
     _, rows, columns, depth = grouped(first, second, output, code.tile)
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
-    return shared and bool(rows or columns) and bool(depth or (rows and columns))
+    if depth:
+        return shared and bool(rows or columns)
+    # A nest writes an outer product in order, which is quicker unless its runs are short.
+    runs = [
+        common_start(output.run(code.tile, modes), view.run(code.tile))
+        for view, modes in ((first, rows), (second, columns))
+    ]
+    return bool(rows and columns) and max([size(run, code.tile) for run in runs]) < 2 * code.lanes

@@ -12,12 +12,13 @@ from tensoralg.engines.cpu.generated.tiling import TASK_CYCLES, Machine, Tiling
 from tensoralg.engines.cpu.generated.views import View, modes_of, size
 from tensoralg.kernels.cpu.words import MOST_BUFFERS
 from tensoralg.planning.rounding import ceil_div, round_up
-from tensoralg.planning.sizes import NoFamilyError, for_member, greatest, least, typical
+from tensoralg.planning.sizes import NoFamilyError, for_member, greatest, is_fixed, least, typical
 from tensoralg.planning.steps import Access, Formula, Modes, Step, pair_steps
 
 _TASKS_PER_CORE = 8
 _WORTH_RARE_KERNELS_CYCLES = 2e6  # a shorter step tries few ways, on common kernels
 _SWEEPS_PER_TOTAL = 32  # more additions to one total would cost accuracy
+_WRITES_PER_PACKED = 12  # with more for each element, packing it again hardly shows
 _PARTIAL_PANELS = 8  # the room for partial results
 
 
@@ -110,7 +111,9 @@ class _Search:
         return Tiling(step, tile, code, loops, splits, self._machine, (method, run), finish)
 
     def _code(self, tile: dict[int, int]) -> TileCode:
-        return TileCode(self._machine.unit, self._step, tile, self._common_only)
+        return TileCode(
+            self._machine.unit, self._step, tile, self._common_only, self._machine.for_family
+        )
 
     def _add_product(self, code: TileCode, output: View, formula: Formula, run: Modes) -> None:
         tile, (first, second, _) = code.tile, self._views
@@ -118,6 +121,13 @@ class _Search:
         choices = [products.lanes_along(code, first, second, output, run, False)]
         if any(tile[mode] != self._extents[mode] for mode in run[:-1]):
             choices += products.product_lanes(code, first, second, output)
+        elif not is_fixed(size(run, tile)):
+            # The typical member's run fills whole vectors. The others may want a longer one.
+            holders = {mode: (mode in first.strides, mode in second.strides) for mode in tile}
+            alike = [mode for mode in tile if holders[mode] == holders[run[0]]]
+            longer = output.run(tile, alike)
+            if len(longer) > len(run) and longer[: len(run)] == run:
+                choices.append(products.lanes_along(code, first, second, output, longer, False))
         products.product(code, first, second, output, formula, min(choices, key=lambda x: x.cycles))
 
     def _splits(self, tile: Tile) -> int:
@@ -134,11 +144,17 @@ class _Search:
         return max(min(splits, sweeps, most - most % cores if most > cores else most), 1)
 
     def _loops(self, code: TileCode) -> Modes:
-        """What is packed once and used often should change least often."""
+        """What is packed once and used often should change least often.
+
+        But a little packing costs less than threads that write to the same lines.
+        """
         tile, extents = code.tile, self._extents
         packed = [
             x.views[0] for x in code.calls if len(x.views) == 2 and not x.views[0].is_temporary
         ]
+
+        written = self._views[-1].size(tile)
+        packed = [x for x in packed if _WRITES_PER_PACKED * x.size(tile) > written]
 
         def rank(mode: int) -> tuple[bool, int]:
             sizes = [typical(x.size(tile)) for x in packed if mode in x.strides]
