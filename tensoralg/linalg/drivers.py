@@ -23,11 +23,11 @@ def run_scaled(
     kind: str, drivers: Sequence[Driver], stack: Array, largest: np.ndarray, xp: Any
 ) -> Sequence[Any]:
     """The factors and the statuses. `largest` has the largest magnitude in each matrix."""
-    if is_safe(largest):
+    low, high = SAFE_RANGE[stack.dtype.char.lower()]
+    if low <= largest.min() and largest.max() <= high:
         return run_in_turn(drivers, stack, xp)
     if not np.isfinite(largest).all():
         return [np.where(np.isfinite(largest), Status.SOLVED, Status.NOT_FINITE)]
-    low, high = SAFE_RANGE[largest.dtype.char]
     is_outside = (largest < low) | (largest > high)
     scales = xp.asarray(np.where(is_outside, power_of_two_near(largest), 1))[:, None, None]
     *factors, statuses = run_in_turn(drivers, stack * (1 / scales), xp)
@@ -35,12 +35,6 @@ def run_scaled(
         scaled = factors[_SCALED_FACTOR[kind]]
         scaled *= scales if scaled.ndim == 3 else scales[:, 0]
     return [*factors, statuses]
-
-
-def is_safe(largest: np.ndarray) -> bool:
-    """Whether matrices with these largest magnitudes are finite, and need no scaling."""
-    low, high = SAFE_RANGE[largest.dtype.char]
-    return low <= largest.min() and largest.max() <= high
 
 
 def power_of_two_near(magnitudes: np.ndarray) -> np.ndarray:

@@ -18,6 +18,7 @@ from tensoralg.planning.sizes import require_at_most
 from tensoralg.planning.steps import Access, Modes, Step
 
 _MOST_CALLS = 32  # cuBLAS takes one loop itself, and the host runs any others
+_LARGE_PRODUCT = 2**31  # multiply-adds, which fill any GPU many times over
 _LEAST_WORKSPACE = 2**14  # with less, says its manual, a call may fail
 _COMPUTE_32F, _COMPUTE_64F, _COMPUTE_32F_FAST_TF32 = 68, 70, 77  # of cublasComputeType_t
 _PLAIN, _TRANSPOSED, _DEFAULT_ALGORITHM = 0, 1, -1
@@ -35,10 +36,18 @@ def tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:
     fast = router.options.precision == "fast"
     for product in matrix_products(step, stored, written, takes_scalars=True):
         batch = max(product.loops, key=step.size, default=())
+        if _is_better_looped(product):
+            batch = ()
         calls = product.count // step.size(batch)
         if calls <= _MOST_CALLS and max(*product.sizes, product.count) < 2**31:
             seconds = cublas_seconds(product, calls, hardware, fast, router.for_family)
             yield router.staged(step, product.step, Gemm(product, batch, fast, seconds))
+
+
+def _is_better_looped(product: MatrixProduct) -> bool:
+    """As a batch, two tall complex128 products took twice as long as one by one on an H200."""
+    is_large = math.prod(product.sizes) >= _LARGE_PRODUCT
+    return is_large and product.count <= _MOST_CALLS and product.step.formula.dtype.char == "D"
 
 
 @dataclass(frozen=True)

@@ -27,8 +27,6 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
     work = max(sides) * min(sides) ** 2 * (count**2 if kind == "eigh" else 1)
     if work <= _MOST_WORK_FOR_HOST[kind]:
         return _through_host(host.solver(kind, layout, truncation, threads))
-    if kind == "qr":
-        return _checked_qr
 
     def with_lapack(stack: Array) -> Sequence[Array]:
         whole = host.solver(kind, Layout.dense(stack.shape, stack.dtype), Truncation(), threads)
@@ -42,8 +40,8 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
         slower = (one_by_one(_by_qr_iteration, cupy), with_lapack)
         in_turn = [fastest, *[narrowed(kind, driver, truncation) for driver in slower]]
     else:
-        in_turn = [cusolver.eigh, with_lapack]
-    return lambda stack: drivers.run_scaled(kind, in_turn, stack, _largest(stack).get(), cupy)
+        in_turn = [cusolver.eigh, with_lapack] if kind == "eigh" else [_qr]
+    return lambda stack: drivers.run_scaled(kind, in_turn, stack, _largest(stack), cupy)
 
 
 def _by_gram_matrices(a: Array, truncation: Truncation) -> Sequence[Array]:
@@ -61,23 +59,16 @@ def _by_qr_iteration(a: Array) -> Sequence[Array]:
     return u, s, vh
 
 
-def _checked_qr(stack: Array) -> Sequence[Any]:
-    """Reflectors end on any input, so the GPU need not stand idle while the host checks it."""
-    factors, largest = _qr(stack), _largest(stack).get()
-    if drivers.is_safe(largest):
-        return [*factors, np.zeros(len(stack), np.int8)]
-    del factors
-    return drivers.run_scaled("qr", [_qr], stack, largest, cupy)
-
-
 def _qr(stack: Array) -> Sequence[Array]:
     return one_by_one(cupy.linalg.qr, cupy)(stack) if len(stack) == 1 else cupy.linalg.qr(stack)
 
 
-def _largest(stack: Array) -> Array:
+def _largest(stack: Array) -> np.ndarray:
     """A reduction along axes gives each matrix only one block of threads."""
     magnitudes = abs(stack)
-    return magnitudes.max().reshape(1) if len(stack) == 1 else magnitudes.max(axis=2).max(axis=1)
+    if len(stack) == 1:
+        return magnitudes.max().get().reshape(1)
+    return magnitudes.max(axis=2).max(axis=1).get()
 
 
 def _through_host(solve: Solver) -> Solver:
