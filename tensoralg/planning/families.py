@@ -20,9 +20,11 @@ from tensoralg.planning.requests import Layout
 
 LONGEST_EXACT = 8
 _SIMILAR = 1.75  # the ratio of two extents, at most
+_MOST_GROUPS = 2  # of similar extents; more keep regrouping, which only adds families
 # Extents from here to LONGEST_EXACT may be similar to others too, unless one of the others is as
 # long as a batch. Those of a batch of small matrices are fixed, and kernels gain from knowing them.
 _SHORTEST_SIMILAR, _BATCH = 5, 256
+_MANY = 5
 _AROUND_LONGEST_EXACT = 10  # the typical extent of that class
 Key = tuple[Any, ...]
 
@@ -32,17 +34,18 @@ FOLLOWS, SAME, GAP = "follows", "same", "gap"
 
 def typical_extents(extents: Iterable[int], joins: bool = True) -> dict[int, int]:
     """For each extent the typical one of its class. Without `joins`, each is classed alone."""
-    ordered, found = sorted(set(extents)), {}
+    ordered, found, groups = sorted(set(extents)), {}, list[list[int]]()
     shortest = _SHORTEST_SIMILAR if ordered and ordered[-1] <= _BATCH else LONGEST_EXACT + 1
-    start = reach = 0
-    for position, extent in enumerate(ordered):
-        top = 1 << (extent - 1).bit_length()
-        found[extent] = extent if extent <= LONGEST_EXACT else 3 * top // 4
-        if extent > reach or not joins:
-            start, reach = position, int(extent * _SIMILAR) * (extent >= shortest)
-        elif found[extent] != found[first := ordered[start]]:
-            around = max(1 << (first - 1).bit_length(), _AROUND_LONGEST_EXACT)
-            found.update(dict.fromkeys(ordered[start : position + 1], around))
+    for extent in ordered:
+        found[extent] = extent if extent <= LONGEST_EXACT else 3 << (extent - 1).bit_length() - 2
+        if groups and extent <= groups[-1][0] * _SIMILAR:
+            groups[-1].append(extent)
+        elif extent >= shortest:
+            groups.append([extent])
+    for group in groups if joins and len(groups) <= _MOST_GROUPS else ():
+        if found[group[0]] != found[group[-1]]:
+            around = max(1 << (group[0] - 1).bit_length(), _AROUND_LONGEST_EXACT)
+            found.update(dict.fromkeys(group, around))
     return found
 
 
@@ -69,6 +72,11 @@ def family_of(layouts: Sequence[Layout], joins: bool = True) -> tuple[Key, list[
             length *= extent
         key.append((layout.dtype, order, *map(typical, shape)))
     return tuple(key), numbers
+
+
+def has_many_families(layouts: Sequence[Layout]) -> bool:
+    """Whether so many long extents differ that, if they change, most calls start a new family."""
+    return len({n for layout in layouts for n in layout.shape if n > LONGEST_EXACT}) >= _MANY
 
 
 def _stride_order(layout: Layout, numbers: list[int]) -> Key:
