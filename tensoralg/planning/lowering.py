@@ -47,14 +47,17 @@ def lower(problem: Problem, router: Router) -> tuple[Stage, Path]:
 def _fastest(
     problem: Problem, router: Router, network: Network, paths: Sequence[Path]
 ) -> tuple[Stage, Path]:
-    rates = router.rates(problem.step.formula.dtype)
-    best = _Search(problem, router).along(network, paths[0]), paths[0]
-    for path in paths[1:]:
-        least = path_cost(network, path, rates).multiply_adds / rates.multiply_adds_per_second
-        if least < _SHARE_WORTH_A_SEARCH * best[0].seconds:
-            last = _Search(problem, router).along(network, path)
-            best = min(best, (last, path), key=lambda plan: plan[0].seconds)
-    return best
+    """Rival paths are compared in their first layouts, and only the best one tries others."""
+    rates, is_hasty = router.rates(problem.step.formula.dtype), problem.request.strategy.is_hasty
+    path = paths[0]
+    if len(paths) > 1 and not is_hasty:
+        best = _Search(problem, router, tries_layouts=False).along(network, path).seconds
+        for rival in paths[1:]:
+            least = path_cost(network, rival, rates).multiply_adds / rates.multiply_adds_per_second
+            if least < _SHARE_WORTH_A_SEARCH * best:
+                last = _Search(problem, router, tries_layouts=False).along(network, rival)
+                best, path = min((best, path), (last.seconds, rival), key=lambda plan: plan[0])
+    return _Search(problem, router, tries_layouts=not is_hasty).along(network, path), path
 
 
 def _could_overflow_early(step: Step, network: Network) -> bool:
@@ -81,8 +84,8 @@ def _left_to_right(count: int) -> Path:
 class _Search:
     """Goes up one tree, keeping for each node the fastest way to each of a few layouts."""
 
-    def __init__(self, problem: Problem, router: Router) -> None:
-        self._problem, self._router = problem, router
+    def __init__(self, problem: Problem, router: Router, tries_layouts: bool = True) -> None:
+        self._problem, self._router, self._tries_layouts = problem, router, tries_layouts
         self._step = problem.step
         self._rates = router.rates(problem.step.formula.dtype)
         self._kept: dict[int, list[Stage | int]] = {i: [i] for i in range(len(self._step.inputs))}
@@ -95,14 +98,20 @@ class _Search:
     def along(self, network: Network, path: Path) -> Stage:
         tree = Tree(self._step, network, path, self._rates)
         chains = self._router.chains_tiny_steps and tree.operand_count <= _MOST_OPERANDS_CHAINED
+        is_hasty = self._problem.request.strategy.is_hasty
+
+        def cuts(node: int) -> Iterator[Cut]:
+            """A hasty plan fuses two pairs, or all."""
+            for cut in tree.cuts(node, chains):
+                if not (is_hasty and 3 < len(cut.inputs) < tree.operand_count):
+                    yield cut
+
         for node in range(tree.operand_count, tree.root):
-            stages = [
-                stage for cut in tree.cuts(node, chains) for stage in self._stages(tree, node, cut)
-            ]
+            stages = [stage for cut in cuts(node) for stage in self._stages(tree, node, cut)]
             self._kept[node] = list(self._ranked(stages))
         stages = [
             stage
-            for cut in tree.cuts(tree.root, chains)
+            for cut in cuts(tree.root)
             for sources in self._sources(cut)
             for stage in self._last_stages(sources, cut.path)
         ]
@@ -119,6 +128,7 @@ class _Search:
     def _stages(self, tree: Tree, node: int, cut: Cut) -> Iterator[Stage]:
         step = self._step
         is_long = tree.seconds(node) > _LAUNCHES_WORTH_A_SEARCH * self._rates.step_seconds
+        is_long &= self._tries_layouts
         for sources in self._sources(cut):
             inputs = tuple(map(self._access, sources))
             orders = producer_orders(inputs, tree.modes[node])

@@ -4,6 +4,7 @@ The planner is imported on first use, so a process that finds its families on di
 """
 
 from collections.abc import Hashable, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from tensoralg.caching import PLANS
 from tensoralg.engines.binders import Family
 from tensoralg.engines.errors import RouteError
 from tensoralg.engines.storage import remembered
-from tensoralg.planning.families import family_of
+from tensoralg.planning.families import family_of, has_many_families
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.runtime.devices import gpu
@@ -42,6 +43,8 @@ class Member:
         self.request, self.library, self.layouts, self.out = request, library, layouts, out
         self.device, self._alignments = device, alignments
         self._key, self.numbers = family_of(layouts if out is None else [*layouts, out])
+        if len(layouts) > 3 and has_many_families(layouts):
+            self.request = _in_haste(request)
 
     def bound(self) -> tuple[Runner, Family, int, int, int] | None:
         """The runner, its family, and the bytes that `Family` names. None if it has no family."""
@@ -95,6 +98,12 @@ class Member:
 
     def specialised(self, for_any_batch: bool) -> Any:
         return self._plan().specialised(self.numbers, for_any_batch)
+
+
+@PLANS.memoize(1000)
+def _in_haste(request: Request) -> Request:
+    strategy = replace(request.strategy, is_hasty=not request.strategy.thorough)
+    return replace(request, strategy=strategy)
 
 
 def _may_share_a_plan(request: Request) -> bool:

@@ -26,6 +26,8 @@ class Strategy:
     optimizer: str | Callable[..., Any] | None = None
     # The most elements that an intermediate should have.
     size_cap: int | None = None
+    # Whether to try one path and one layout for each step, as for a plan that may serve few calls.
+    is_hasty: bool = False
 
 
 _DEFAULT = Strategy()
