@@ -51,7 +51,10 @@ def cublas_seconds(
     slowdown = (
         Libraries.THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     )
-    return calls * Libraries.CALL_SECONDS + slowdown * overlapped(5, working, moving)
+    start = calls * Libraries.CALL_SECONDS
+    if for_family and product.count > 1:
+        start += Libraries.NEW_BATCH_SECONDS
+    return start + slowdown * overlapped(5, working, moving)
 
 
 def _long_sum_seconds(product: MatrixProduct) -> float:

@@ -91,6 +91,8 @@ class Libraries:
     # Rows, columns and relative speed.
     TILES = ((128, 128, 1), (128, 64, 0.95), (64, 64, 0.85), (128, 32, 0.8), (32, 32, 0.55))
     PLANNING_SECONDS = 50e-6  # each new shape takes cuTENSOR 80 to 240 us
+    # cuBLAS has many kernels for batches, and a new shape may have to load one. This is its share.
+    NEW_BATCH_SECONDS = 12e-6
     LOADING_MARGIN = 1.25  # starting cuTENSOR takes half a second, which a job must win back
     # cuBLAS splits one long sum into few parts. In float64 it takes at least this times the root of
     # the length, and half as much again in other types.
