@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import symmray
 from opt_einsum import get_symbol
 
@@ -16,9 +15,8 @@ from tensoralg.blocks.contractions import Form, form_of
 from tensoralg.blocks.reading import buffer_of, read_blocks, read_structure
 from tensoralg.blocks.structures import held_bytes
 from tensoralg.blocks.tensor import BlockTensor, from_parts
+from tensoralg.planning.dtypes import FLOAT64
 from tensoralg.runtime.dispatch import request_of
-
-_FLOAT64 = np.dtype(np.float64)
 
 
 def call(arguments: Any, operands: Sequence[Any], out: Any, scalars: Any) -> Any:
@@ -35,7 +33,7 @@ def call(arguments: Any, operands: Sequence[Any], out: Any, scalars: Any) -> Any
         raise TypeError("out cannot be used with symmray's arrays")
     request = request_of(arguments)
     ranks = tuple([getattr(x, "ndim", 0) for x in operands])
-    form = form_of(request, ranks, (request.dtype or _FLOAT64,) * len(operands))
+    form = form_of(request, ranks, (request.dtype or FLOAT64,) * len(operands))
     if not (all(map(_is_ours, arrays)) and _conserves_charge(form, operands, arrays)):
         if request.dtype is not None:
             raise TypeError(f"symmray contracts this {type_name(arrays[0])}, and takes no dtype")

@@ -139,6 +139,16 @@ def hold(kernel: Builder, value: Number, hint: str = "value") -> Number:
     return tuple(kernel.let(part, hint) for part in value)
 
 
+def new_total(kernel: Builder, dtype: np.dtype, lanes: int = 1) -> Number:
+    return tuple(map(kernel.variable, number(0, dtype, lanes)))
+
+
+def update(kernel: Builder, variables: Number, value: Number) -> None:
+    """Each part of the value may depend on all the old ones."""
+    for variable, part in zip(variables, hold(kernel, value)):
+        kernel.assign(variable, part)
+
+
 def choose(condition: Value, chosen: Number, otherwise: Number) -> Number:
     return tuple(select(condition, a, b) for a, b in zip(chosen, otherwise))
 

@@ -1,7 +1,6 @@
 """Grouped products and copies on the current GPU, in one to three launches."""
 
 import itertools
-import math
 from collections.abc import Callable, Sequence
 
 import cupy
@@ -19,7 +18,7 @@ from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.grouped import gpu
 from tensoralg.kernels.grouped.words import PAIR_BITS
 from tensoralg.kernels.ir import KernelSpec
-from tensoralg.planning.rounding import ceil_div
+from tensoralg.planning.rounding import ceil_div, power_below
 
 # Tiles suit a block with this many rows, columns, and terms in a product.
 _LEAST_SIDE, _LEAST_TERMS = 6, 1024
@@ -142,4 +141,4 @@ def products_launch(products: Products, dtype: np.dtype, device: int, stream: in
 
 def _power_of_two(most: float) -> int:
     """The largest that is not above `most`, but at least 1."""
-    return 1 << int(math.log2(max(most, 1)))
+    return power_below(max(most, 1))

@@ -78,6 +78,9 @@ class HostBuilder(Builder):
     def tensor(self, position: int) -> Buffer:
         return self.pointer(TENSOR_WORDS + position, UINT8, "tensor")
 
+    def elements_at(self, address: Value, dtype: np.dtype) -> Elements:
+        return Elements(self, self.at(address, numbers.stored_type(dtype)), dtype)
+
     def elements(self, base: Buffer, byte_offset: Operand, dtype: np.dtype) -> Elements:
         stored = numbers.stored_type(dtype)
         return Elements(

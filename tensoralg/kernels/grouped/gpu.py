@@ -13,7 +13,6 @@ import numpy as np
 
 from tensoralg.kernels import numbers
 from tensoralg.kernels.gpu.intrinsics import WARP, barrier, exchange, multiply_fragments
-from tensoralg.kernels.grouped.totals import new_total, update
 from tensoralg.kernels.grouped.words import (
     COPY_MODE_WORDS,
     MODE_WORDS,
@@ -25,7 +24,7 @@ from tensoralg.kernels.grouped.words import (
     Step,
 )
 from tensoralg.kernels.ir import BLOCK, THREAD, Buffer, Builder, Kernel
-from tensoralg.kernels.numbers import Elements, Number
+from tensoralg.kernels.numbers import Elements, Number, new_total, update
 from tensoralg.kernels.values import INT32, INT64, UINT32, Operand, Value, constant, select
 from tensoralg.planning.dtypes import real_dtype
 

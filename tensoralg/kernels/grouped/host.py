@@ -22,7 +22,6 @@ from tensoralg.kernels.grouped.words import (
     Task,
 )
 from tensoralg.kernels.ir import Buffer, Kernel
-from tensoralg.kernels.numbers import Elements
 from tensoralg.kernels.values import FLOAT64, INT64, TRUE, Value, select
 
 _FEWEST_TILE_CYCLES = 150.0
@@ -31,10 +30,6 @@ _LONGEST_CHAIN = 2**13  # of terms that are added one after another. Microtiles 
 
 def _addresses(kernel: HostBuilder, count: int) -> list[Value]:
     return kernel.words(kernel.parameters(INT64), count, TENSOR_WORDS)
-
-
-def _elements(kernel: HostBuilder, address: Value, dtype: np.dtype) -> Elements:
-    return Elements(kernel, kernel.at(address, numbers.stored_type(dtype)), dtype)
 
 
 @dataclass(frozen=True)
@@ -89,7 +84,7 @@ class GroupedProducts:
             with kernel.when(is_nest.equals(False)):
                 tiles.multiply(addresses, groups, kernel.let(swapped < straight), adds)
         with kernel.when(is_nest):
-            tensors = [_elements(kernel, address, dtype) for address in addresses]
+            tensors = [kernel.elements_at(address, dtype) for address in addresses]
             multiply_by_nest(kernel, loops, inner, depth.start, tensors, adds, unit.lanes(dtype))
 
 
@@ -141,7 +136,7 @@ class GroupedCopies:
                 with kernel.when(extent > 1):
                     loops.add(extent, strides)
             blocks = [
-                _elements(kernel, address, dtype).advance(offset)
+                kernel.elements_at(address, dtype).advance(offset)
                 for address, offset in zip(addresses, kernel.words(copy, 2))
             ]
             extent, *strides = loops.take(loops.end - LOOP_WORDS)

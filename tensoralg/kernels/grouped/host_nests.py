@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.vectors import HostBuilder, first_lanes, word
 from tensoralg.kernels.grouped.host_loops import LOOP_WORDS, Loops
-from tensoralg.kernels.grouped.totals import new_total, update
-from tensoralg.kernels.numbers import Elements, Number
+from tensoralg.kernels.numbers import Elements, Number, new_total, update
 from tensoralg.kernels.values import FLOAT64, Value, as_value, constant, select, shuffle
 
 # Cycles to start the inner loop, and for each of its vectors or single elements, on Zen 4.

@@ -15,10 +15,9 @@ from tensoralg.kernels.cpu.vectors import HostBuilder, VectorUnit, first_lanes, 
 from tensoralg.kernels.cpu.words import LINE_BYTES
 from tensoralg.kernels.grouped.host_loops import FOREVER, LIST_BYTES, LOOP_WORDS, Loops, least
 from tensoralg.kernels.grouped.host_nests import broadcast, write_sum
-from tensoralg.kernels.grouped.totals import new_total, update
 from tensoralg.kernels.grouped.words import SCRATCH_BYTES
 from tensoralg.kernels.ir import Buffer
-from tensoralg.kernels.numbers import Elements, Number
+from tensoralg.kernels.numbers import Elements, Number, new_total, update
 from tensoralg.kernels.values import FLOAT64, INT64, Operand, Value, constant, pack, select
 from tensoralg.planning.dtypes import real_products
 from tensoralg.planning.rounding import round_up
@@ -105,8 +104,7 @@ class Tiles:
         self._depths_at, self._sliver_depths_at, self._sliver_at = (addresses[n] for n in (1, 3, 5))
 
     def _elements(self, address: Value) -> Elements:
-        buffer = self._kernel.at(address, numbers.stored_type(self._dtype))
-        return Elements(self._kernel, buffer, self._dtype)
+        return self._kernel.elements_at(address, self._dtype)
 
     def _list(
         self, group: Group, start: Value, most: int, first: Operand, second: Operand, number: int

@@ -166,12 +166,8 @@ class Solver:
         total = tuple([self._kernel.variable(part) for part in self._zero])
         with self._team.each(stop, start) as j:
             summed = numbers.multiply_add(self._kernel, total, row[j], x[j])
-            self._assign(total, summed)
+            numbers.update(self._kernel, total, summed)
         return total
-
-    def _assign(self, variables: Number, value: Number) -> None:
-        for variable, part in zip(variables, hold(self._kernel, value)):
-            self._kernel.assign(variable, part)
 
     def _substitute(self, vectors: Matrix, values: Line) -> None:
         """From the last column, as each vector needs only the Schur vectors up to its own."""
@@ -199,7 +195,7 @@ class Solver:
             entry = vector[i]
             kernel.assign(square, plus_square(square, entry))
             is_larger = plus_square(0, entry) > plus_square(0, largest)
-            self._assign(largest, choose(is_larger, entry, largest))
+            numbers.update(self._kernel, largest, choose(is_larger, entry, largest))
         length = kernel.let(call("sqrt", square) * call("sqrt", plus_square(0, largest)))
         factor = hold(kernel, scaled(conjugate(largest), 1 / length), "factor")
         with team.each(self._n) as i:

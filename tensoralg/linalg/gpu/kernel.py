@@ -13,7 +13,7 @@ from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.stacks.factorizations import MOST_THREADS, StackKernel, scratch_entries
 from tensoralg.kernels.stacks.teams import FLAG_BYTES, WORD_COUNT, leading_words
 from tensoralg.planning.requests import Layout
-from tensoralg.planning.rounding import ceil_div
+from tensoralg.planning.rounding import ceil_div, power_below
 
 # For 16x16 matrices on an H100, a quarter of this slows the SVD by 30%, and twice it QR by 50%.
 _SHARED_BYTES_PER_BLOCK = 40 * 1024
@@ -25,7 +25,7 @@ def launcher(kind: str, layout: Layout, gpu: int) -> Callable[..., np.ndarray]:
     matrix_bytes = scratch_entries(kind, rows, columns) * dtype.itemsize
     members = min(max(1, columns // 2), MOST_THREADS)  # one for each of a round's rotations
     fitting = min(WARP, _SHARED_BYTES_PER_BLOCK // matrix_bytes, MOST_THREADS // members)
-    together = 1 << max(fitting.bit_length() - 1, 0)
+    together = power_below(max(fitting, 1))
     grid = (ceil_div(count, together), together * members, FLAG_BYTES + together * matrix_bytes)
     if grid[-1] > hardware_of(gpu).shared_bytes:
         raise RouteError("generated", f"a {rows}x{columns} matrix does not fit in shared memory")
