@@ -4,6 +4,7 @@ All come from ``benchmarks/cpu_routes.py`` on Zen 5 cores at 4.1 GHz. They are g
 about two, and only rank the routes.
 """
 
+import math
 from typing import Final
 
 
@@ -13,6 +14,8 @@ class Kernels:
     CYCLES_PER_SECOND = 4.1e9
     TILE_CYCLES, CALL_CYCLES = 120, 40  # for the runtime to find a tile, and to start a kernel
     FIRST_CACHE_BYTES, SECOND_CACHE_BYTES_PER_CYCLE = 2**15, 24
+    # For a step that touches less than so many bytes. Other cores take a share of the third cache.
+    BYTES_PER_CYCLE = ((2**20, 48), (2**23, 26), (2**25, 13), (math.inf, 10))
     ROW_CYCLES = 3.0  # to start a row of a nest
     SCATTERED_CYCLES = 1.1  # for each element that is moved alone
     ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector

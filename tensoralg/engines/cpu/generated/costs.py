@@ -15,8 +15,8 @@ _MICROTILES = (
     (6, 4),
     (12, 1),
     (2, 4),
-    (6, 2),
     (4, 4),
+    (6, 2),
     (4, 3),
     (12, 2),
     (8, 3),
@@ -24,9 +24,10 @@ _MICROTILES = (
     (4, 1),
     (1, 4),
 )
-_COMPLEX_MICROTILES = ((3, 4), (6, 1), (2, 4), (3, 2), (1, 4), (6, 2), (4, 3), (2, 5), (2, 2))
+_COMPLEX_MICROTILES = ((3, 4), (6, 1), (2, 4), (1, 4), (3, 2), (6, 2), (4, 3), (2, 5), (2, 2))
 _SQUARE_MICROTILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
 _COMMON_MICROTILES = 4
+_SKIPPED_COLUMN_CYCLES = 3  # to load its offsets and its mask
 _RARITY = 0.01  # what each place in those lists counts for, so that near ties need no new kernel
 
 
@@ -98,11 +99,6 @@ def best_microtile(
         and height * width <= most
     ] or [(1, 2)]
     skipping = [x for x in microtiles if skips_columns(unit, formula, x, is_square)]
-    microtiles = [  # one that skips columns does the work of all narrower ones
-        (height, width)
-        for height, width in microtiles
-        if not any(height == other and width < wider for other, wider in skipping)
-    ]
 
     def cycles(height: int, width: int) -> float:
         # Vectors mostly come from the second cache, or straddle two lines.
@@ -121,7 +117,8 @@ def best_microtile(
     ):
         whole, strips = cycles(height, width), 0.0
         for count, rest in [divmod(length, width) for length in vectors]:
-            last = cycles(height, rest) if rest and (height, width) in skipping else whole
+            skipped = cycles(height, rest) + _SKIPPED_COLUMN_CYCLES * (width - rest)
+            last = skipped if (height, width) in skipping else whole
             strips += count * whole + bool(rest) * last
         total = sum([ceil_div(length, height) for length in rows]) * strips
         choices.append((total * (1 + place * _RARITY), total, height, width))
@@ -156,5 +153,5 @@ def records_shape(
 
 def memory_cycles(nbytes: float, chunk_bytes: int, total_bytes: int) -> float:
     """To move bytes in contiguous chunks, for a step that touches `total_bytes` in all."""
-    per_cycle = 48 if total_bytes < 2**20 else 26 if total_bytes < 2**25 else 10
+    per_cycle = next(rate for most, rate in Kernels.BYTES_PER_CYCLE if total_bytes < most)
     return nbytes * (1 + 192 / chunk_bytes) / per_cycle

@@ -49,8 +49,8 @@ class Demands:
 
     @property
     def depth(self) -> int:
-        """That of a large product's tile: about 140 for doubles, and 440 for singles."""
-        return max(self.panel_bytes // (3800 if self.itemsize >= 8 else 1200), 8)
+        """That of a large product's tile: about 200 for doubles, and 440 for singles."""
+        return max(self.panel_bytes // (2600 if self.itemsize >= 8 else 1200), 8)
 
     @property
     def most_rows(self) -> int:
