@@ -22,11 +22,12 @@ from tensoralg.cli.terminal import UsageError, console, one_line
 from tensoralg.engines.cpu.device import CPU
 from tensoralg.engines.device import Device
 from tensoralg.engines.errors import RouteError
-from tensoralg.planning.families import LONGEST_EXACT, family_of
+from tensoralg.planning.families import LONGEST_EXACT
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.sizes import NoFamilyError
 from tensoralg.runtime.devices import current_gpu
 from tensoralg.runtime.family_plans import FamilyPlan
+from tensoralg.runtime.members import Member
 
 _DTYPES = ("float32", "float64", "complex64", "complex128")
 _MOST_OPERANDS = 8  # longer expressions bring no other kernels, and take long to plan
@@ -64,9 +65,9 @@ def _variants(cases: Sequence[Case], dtypes: Sequence[str]) -> Iterator[Case]:
 def _plans(cases: Sequence[Case], device: Device) -> Iterator[FamilyPlan]:
     for case in cases:
         request = EinsumArguments(case.subscripts).request(settings.current())
-        key, _ = family_of([Layout.dense(shape, np.dtype(case.dtype)) for shape in case.shapes])
+        layouts = [Layout.dense(shape, np.dtype(case.dtype)) for shape in case.shapes]
         with contextlib.suppress(NoFamilyError):
-            yield FamilyPlan(request, key, False, (), device, HOST)
+            yield Member(request, HOST, layouts, None, device).plan()
 
 
 def _for_cpu(cases: Sequence[Case]) -> None:

@@ -48,6 +48,7 @@ class Device(Protocol):
     on_gpu: bool
     worth_guarding: int  # a call with smaller intermediates does not mind the free memory
     worth_planning: float  # a call of this many seconds is planned alone, and not in its family
+    has_wide_classes: bool  # whether a call with many long extents takes them
     function_engine: str  # whose routes can all be part of one traced function
     side_by_side_bytes: int  # the terms of a smaller sum run at once, each into its own array
 

@@ -10,10 +10,16 @@ make a family of each combination, so together they get a class that lies around
 [3, 96, 96]
 >>> list(typical_extents([3, 50, 70]).values())
 [3, 64, 64]
+
+Each long extent that changes on its own nearly doubles the number of families. So a call with many
+may take wide classes, which span a factor of four and end between two powers of two.
+
+>>> list(wide_extents([3, 20, 32, 64, 100]).values())
+[3, 11, 44, 44, 176]
 """
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensoralg.planning.requests import Layout
@@ -24,8 +30,8 @@ _MOST_GROUPS = 2  # of similar extents; more keep regrouping, which only adds fa
 # Extents from here to LONGEST_EXACT may be similar to others too, unless one of the others is as
 # long as a batch. Those of a batch of small matrices are fixed, and kernels gain from knowing them.
 _SHORTEST_SIMILAR, _BATCH = 5, 256
-_MANY = 5
 _AROUND_LONGEST_EXACT = 10  # the typical extent of that class
+_FIRST_WIDE = 11  # likewise; those of the other wide classes are its multiples
 Key = tuple[Any, ...]
 
 # How a stride relates to the next smaller one. Any other case is given as a number of elements.
@@ -35,7 +41,7 @@ FOLLOWS, SAME, GAP = "follows", "same", "gap"
 def typical_extents(extents: Iterable[int], joins: bool = True) -> dict[int, int]:
     """For each extent the typical one of its class. Without `joins`, each is classed alone."""
     ordered, found, groups = sorted(set(extents)), {}, list[list[int]]()
-    shortest = _SHORTEST_SIMILAR if ordered and ordered[-1] <= _BATCH else LONGEST_EXACT + 1
+    shortest = _shortest_classed(ordered)
     for extent in ordered:
         found[extent] = extent if extent <= LONGEST_EXACT else 3 << (extent - 1).bit_length() - 2
         if groups and extent <= groups[-1][0] * _SIMILAR:
@@ -49,19 +55,43 @@ def typical_extents(extents: Iterable[int], joins: bool = True) -> dict[int, int
     return found
 
 
+def wide_extents(extents: Sequence[int]) -> dict[int, int]:
+    """For each extent the typical one of its wide class."""
+    shortest = _shortest_classed(extents)
+    return {
+        n: n if n < shortest else _FIRST_WIDE << (((n - 1) // _FIRST_WIDE).bit_length() & -2)
+        for n in extents
+    }
+
+
+def classed_count(layouts: Sequence[Layout]) -> int:
+    """How many different extents could share a class with others."""
+    extents = list({n for layout in layouts for n in layout.shape})
+    shortest = _shortest_classed(extents)
+    return sum([n >= shortest for n in extents])
+
+
+def _shortest_classed(extents: Sequence[int]) -> int:
+    return _SHORTEST_SIMILAR if max(extents, default=0) <= _BATCH else LONGEST_EXACT + 1
+
+
 def class_bounds(typical: int) -> tuple[int, int]:
     """The least and greatest extents in the class of a typical long one."""
     if typical == _AROUND_LONGEST_EXACT:
         return _SHORTEST_SIMILAR, int(LONGEST_EXACT * _SIMILAR)
+    if typical % _FIRST_WIDE == 0:
+        return _SHORTEST_SIMILAR if typical == _FIRST_WIDE else typical // 2 + 1, 2 * typical
     if typical % 3:
         return int(typical / _SIMILAR), int(typical * _SIMILAR)
     return 2 * typical // 3 + 1, 4 * typical // 3
 
 
-def family_of(layouts: Sequence[Layout], joins: bool = True) -> tuple[Key, list[int]]:
+def family_of(
+    layouts: Sequence[Layout], classes: Callable[[list[int]], dict[int, int]] = typical_extents
+) -> tuple[Key, list[int]]:
     """The family's key, and this member's numbers: each array's extents, and then its gaps."""
     key, numbers = [], list[int]()
-    typical = typical_extents([n for layout in layouts for n in layout.shape], joins).get
+    typical = classes([n for layout in layouts for n in layout.shape]).get
     for layout in layouts:
         shape, length, order = layout.shape, layout.dtype.itemsize, None
         numbers += shape
@@ -72,11 +102,6 @@ def family_of(layouts: Sequence[Layout], joins: bool = True) -> tuple[Key, list[
             length *= extent
         key.append((layout.dtype, order, *map(typical, shape)))
     return tuple(key), numbers
-
-
-def has_many_families(layouts: Sequence[Layout]) -> bool:
-    """Whether so many long extents differ that, if they change, most calls start a new family."""
-    return len({n for layout in layouts for n in layout.shape if n > LONGEST_EXACT}) >= _MANY
 
 
 def _stride_order(layout: Layout, numbers: list[int]) -> Key:

@@ -4,7 +4,6 @@ The planner is imported on first use, so a process that finds its families on di
 """
 
 from collections.abc import Hashable, Sequence
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -13,10 +12,11 @@ from tensoralg.caching import PLANS
 from tensoralg.engines.binders import Family
 from tensoralg.engines.errors import RouteError
 from tensoralg.engines.storage import remembered
-from tensoralg.planning.families import family_of, has_many_families
+from tensoralg.planning.families import family_of
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.runtime.devices import gpu
+from tensoralg.runtime.many_extents import economised
 
 if TYPE_CHECKING:
     from tensoralg.engines.device import Device
@@ -42,9 +42,10 @@ class Member:
     ) -> None:
         self.request, self.library, self.layouts, self.out = request, library, layouts, out
         self.device, self._alignments = device, alignments
-        self._key, self.numbers = family_of(layouts if out is None else [*layouts, out])
-        if len(layouts) > 3 and has_many_families(layouts):
-            self.request = _in_haste(request)
+        arrays = layouts if out is None else [*layouts, out]
+        self._key, self.numbers = family_of(arrays)
+        if len(layouts) > 2:
+            self.request, self._key = economised(request, arrays, self._key, device)
 
     def bound(self) -> tuple[Runner, Family, int, int, int] | None:
         """The runner, its family, and the bytes that `Family` names. None if it has no family."""
@@ -62,13 +63,13 @@ class Member:
     def _family(self) -> Family | None:
         if not _may_share_a_plan(self.request):
             return None
-        return remembered(*self.name(), lambda: self._plan().family())
+        return remembered(*self.name(), lambda: self.plan().family())
 
     def name(self, *more: Any) -> tuple[Any, str | None]:
         name = (self.request, self._alignments, self.out is None, self._key, *more)
         return name, self.device.identity(self.request.options)
 
-    def _plan(self) -> "FamilyPlan":
+    def plan(self) -> "FamilyPlan":
         from tensoralg.runtime.family_plans import FamilyPlan
 
         key, has_out = self._key, self.out is not None
@@ -97,13 +98,7 @@ class Member:
         return self.request, *[layout.dtype for layout in self.layouts]
 
     def specialised(self, for_any_batch: bool) -> Any:
-        return self._plan().specialised(self.numbers, for_any_batch)
-
-
-@PLANS.memoize(1000)
-def _in_haste(request: Request) -> Request:
-    strategy = replace(request.strategy, is_hasty=not request.strategy.thorough)
-    return replace(request, strategy=strategy)
+        return self.plan().specialised(self.numbers, for_any_batch)
 
 
 def _may_share_a_plan(request: Request) -> bool:

@@ -27,7 +27,7 @@ class Cpu:
     on_gpu = False
     # Asking the system takes about 100 us, and filling this much memory a hundred times that.
     worth_guarding = 2**26
-    worth_planning = 0.25
+    worth_planning, has_wide_classes = 0.25, False  # tiles must suit the caches
     function_engine, side_by_side_bytes = "generated", 0
 
     def identity(self, options: Options) -> str | None:

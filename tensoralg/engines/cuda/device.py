@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 class Gpu:
     on_gpu = True
     worth_guarding = 2**20  # the guard is only one more Python call
-    worth_planning = 2.0
+    worth_planning, has_wide_classes = 2.0, True
     function_engine, side_by_side_bytes = "auto", 2**22
 
     def __init__(self, index: int | None) -> None:

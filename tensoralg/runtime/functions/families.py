@@ -5,12 +5,13 @@ the variable is pinned: the function is traced again, for that value alone.
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 from tensoralg.arrays.protocols import Array, Library
 from tensoralg.caching import PLANS
 from tensoralg.engines.device import Device
-from tensoralg.planning.families import LONGEST_EXACT, Key, family_of
+from tensoralg.planning.families import LONGEST_EXACT, Key, family_of, typical_extents
 from tensoralg.planning.functions.programs import Function
 from tensoralg.planning.functions.reports import FunctionPlan
 from tensoralg.planning.requests import Layout
@@ -58,7 +59,7 @@ def bind_function(
     options: Options,
 ) -> BoundFunction:
     """`name` stands for all that the trace depends on beside the layouts."""
-    key, numbers = family_of(layouts, joins=False)
+    key, numbers = family_of(layouts, partial(typical_extents, joins=False))
     long = [extent for layout in layouts for extent in layout.shape if extent > LONGEST_EXACT]
     extents = list(dict.fromkeys(long))
     family = (name, device, options, key, tuple(map(extents.index, long)))
