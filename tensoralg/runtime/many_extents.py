@@ -10,12 +10,14 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tensoralg.caching import PLANS
+from tensoralg.engines.storage import remembered
 from tensoralg.planning.families import Key, classed_count, family_of, wide_extents
+from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
+from tensoralg.planning.steps import Step
 
 if TYPE_CHECKING:
     from tensoralg.engines.device import Device
-    from tensoralg.planning.paths.network import Network
 
 _EXTENTS_FOR_HASTE, _EXTENTS_FOR_WIDTH = 5, 4
 _MOST_OPERANDS_WIDENED = 6  # with more, the search for a path is what costs
@@ -45,34 +47,36 @@ def _in_haste(request: Request) -> Request:
 
 @PLANS.memoize(3000)
 def _with_sound_path(request: Request, usual: Key, wide: Key, device: "Device") -> Request:
-    """It names the path for the usual classes, if that for the wide ones is much slower there."""
+    if request.strategy.steps is not None or request.strategy.optimizer is not None:
+        return request
+    name, identity = (request, usual, wide), device.identity(request.options)
+    steps = remembered(name, identity, lambda: _better_path(request, usual, wide, device))
+    return replace(request, strategy=replace(request.strategy, steps=steps)) if steps else request
+
+
+def _better_path(
+    request: Request, usual: Key, wide: Key, device: "Device"
+) -> tuple[tuple[int, ...], ...] | None:
+    """The path for the usual classes, if that for the wide ones is much slower there."""
     from tensoralg.engines.device import rates_for
     from tensoralg.planning.paths.cost import path_cost
     from tensoralg.planning.paths.exact import Subsets
     from tensoralg.planning.paths.network import positional
-
-    strategy = request.strategy
-    if strategy.steps is not None or strategy.optimizer is not None:
-        return request
-    network, wide_network = _network(request, usual), _network(request, wide)
-    if network is None or wide_network is None:
-        return request
-    rates = rates_for(device, request.options, usual[0][0])
-    least, best = Subsets(network).fastest(rates)
-    shared = path_cost(network, Subsets(wide_network).fastest(rates)[1], rates).seconds
-    if shared <= _WORTH_ANOTHER_PATH * least:
-        return request
-    return replace(request, strategy=replace(strategy, steps=(*positional(best, len(usual)),)))
-
-
-def _network(request: Request, key: Key) -> "Network | None":
-    """That of the typical member. None if it has no path, or its extents do not fit."""
-    from tensoralg.planning.problems import build_problem
     from tensoralg.planning.trees import network_of
 
-    layouts = [Layout.dense(tuple(shape), dtype) for dtype, _, *shape in key]
     try:
-        step = build_problem(request, layouts, None).step
+        step, wide_step = _typical_step(request, usual), _typical_step(request, wide)
     except (ValueError, TypeError, MemoryError):  # the call itself names the real extents
         return None
-    return network_of(step) if step.inputs and request.operation.distributes else None
+    if not step.inputs or not request.operation.distributes:
+        return None
+    network, wide_network = network_of(step), network_of(wide_step)
+    rates = rates_for(device, request.options, step.formula.dtype)
+    least, best = Subsets(network).fastest(rates)
+    shared = path_cost(network, Subsets(wide_network).fastest(rates)[1], rates).seconds
+    return (*positional(best, len(usual)),) if shared > _WORTH_ANOTHER_PATH * least else None
+
+
+def _typical_step(request: Request, key: Key) -> Step:
+    layouts = [Layout.dense(tuple(shape), dtype) for dtype, _, *shape in key]
+    return build_problem(request, layouts, None).step

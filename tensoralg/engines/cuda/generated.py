@@ -23,7 +23,7 @@ from tensoralg.engines.cuda.specialising import (
 )
 from tensoralg.kernels.gpu.arguments import KernelCall, Schedule
 from tensoralg.kernels.gpu.chains import Chain, chained
-from tensoralg.kernels.gpu.fused_schedules import fused_schedule
+from tensoralg.kernels.gpu.fused_schedules import arithmetic_seconds, fused_schedule
 from tensoralg.kernels.gpu.general_product import GeneralProduct
 from tensoralg.kernels.gpu.general_schedules import siblings
 from tensoralg.kernels.gpu.hardware import Hardware
@@ -167,9 +167,13 @@ def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterato
     """Kernels with the extents and strides compiled in."""
     if not step.inputs:
         return
-    yield from _product_tasks(router, step, step, hardware)
+    products = list(_product_tasks(router, step, step, hardware))
     if (relaid := for_long_runs(step)) is not None:
-        yield from _product_tasks(router, step, relaid, hardware)
+        products += _product_tasks(router, step, relaid, hardware)
+    yield from products
+    least = arithmetic_seconds(step, hardware)
+    if any(task.seconds < least for task in products) and not router.options.tune:
+        return
     yield from _fused_tasks(router, step, hardware)
     if (first := with_short_sum(step, may_split=not router.for_family)) is not None:
         rest = router.helper(Step((first.output,), step.output, step.formula))

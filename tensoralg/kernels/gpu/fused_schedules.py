@@ -62,6 +62,12 @@ def fused_seconds(spec: FusedKernel, hardware: Hardware) -> float:
     return max(model.seconds(spec.tile, cycles, spec.phases[-1]), model.least_seconds(spec))
 
 
+def arithmetic_seconds(step: Step, hardware: Hardware) -> float:
+    """No fused kernel for this step is predicted to be quicker."""
+    points = sum([step.size(looped) for _, looped, _ in pair_steps(step)])
+    return points / hardware.scalar_rate(step.formula.dtype) * hardware.cycle / _PEAK_SHARE
+
+
 class _Model:
     def __init__(self, step: Step, hardware: Hardware, threads: int) -> None:
         self.step, self.hardware, self.threads = step, hardware, threads
