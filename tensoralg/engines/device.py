@@ -51,6 +51,7 @@ class Device(Protocol):
     has_wide_classes: bool  # whether a call with many long extents takes them
     function_engine: str  # whose routes can all be part of one traced function
     side_by_side_bytes: int  # the terms of a smaller sum run at once, each into its own array
+    serial_seconds: float  # that one thread takes for each operation of a long formula
 
     def identity(self, options: Options) -> str | None:
         """All that plans depend on besides the call and our source. None keeps them off disk."""

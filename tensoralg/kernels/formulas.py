@@ -1,7 +1,7 @@
 """A step's formula inside a kernel. Every kernel gets its arithmetic from here."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from tensoralg.kernels import numbers, unary
 from tensoralg.kernels.ir import Builder
@@ -9,7 +9,7 @@ from tensoralg.kernels.numbers import Elements, Number
 from tensoralg.kernels.scalars import SCALAR_BYTES
 from tensoralg.kernels.values import Operand, Value, as_value, call, constant, select
 from tensoralg.planning.operators import identity
-from tensoralg.planning.steps import Access, Formula
+from tensoralg.planning.steps import Access, Formula, Pointwise
 
 
 class Arithmetic:
@@ -33,18 +33,25 @@ class Arithmetic:
         how, kernel = self.formula.combine, self.kernel
         if isinstance(how, str) or len(terms) == 1:
             return functools.reduce(functools.partial(numbers.binary, kernel, str(how)), terms)
+        return self.evaluate(how, terms.__getitem__, terms[0][0].type.lanes)[0]
+
+    def evaluate(self, how: Pointwise, term: Callable[[int], Number], lanes: int) -> list[Number]:
+        """The formula's outputs. `term` is asked for each term where the formula needs it."""
+        kernel, like = self.kernel, numbers.number(0, self.dtype, lanes)
 
         def apply(operation: str | tuple[str, int], values: list[Number]) -> Number:
             if isinstance(operation, tuple):
                 kind, position = operation
-                return terms[position] if kind == "term" else self._scalar(position, terms[0])
+                return term(position) if kind == "term" else self._scalar(position, like)
             if len(values) == 1:
                 return unary.apply(kernel, operation, values[0])
             if operation == "pow":
                 return unary.power(kernel, *values)
+            if operation == "fma":
+                return numbers.multiply_add(kernel, *values)
             return numbers.binary(kernel, operation, *values)
 
-        return numbers.hold(kernel, how.evaluate((), apply)[0])
+        return how.evaluate((), lambda *node: numbers.hold(kernel, apply(*node)))
 
     def reduce(self, left: Number, right: Number) -> Number:
         if self.formula.reduce == "logaddexp" and len(left) == 2:
@@ -85,10 +92,7 @@ class Arithmetic:
         self.update(total, self.with_terms(total, terms))
 
     def update(self, variables: Number, value: Number) -> None:
-        # Each part of a complex result may depend on both of the old ones.
-        held = numbers.hold(self.kernel, value) if len(value) > 1 else value
-        for variable, part in zip(variables, held):
-            self.kernel.assign(variable, part)
+        numbers.update(self.kernel, variables, value)
 
     def finish(self, output: Access, total: Number, old: Number | None) -> Number:
         """What to store, given the output's old value if the step has a beta."""

@@ -98,6 +98,10 @@ class Router(ABC):
     def tasks(self, step: Step, engine: str) -> Iterable[Task]:
         """The ways in which `engine` can run a step. "auto" runs all of at most two inputs."""
 
+    @abstractmethod
+    def unrolled(self, step: Step) -> Route:
+        """The route for an `Unrolled` formula. The step may hold a family's sizes."""
+
     def fastest(self, step: Step, engine: str | None = None) -> Task | None:
         key = (step, engine or self.options.engine)
         task = self._fastest.get(key)

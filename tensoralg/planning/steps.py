@@ -11,7 +11,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -26,6 +26,22 @@ Modes = tuple[int, ...]
 # A chain of elementwise work on two or more terms. An operation is ("term", position), ("scalar",
 # position), a unary operator, or one of "add", "mul", "div", "pow", "max" and "min".
 Pointwise = Graph[str | tuple[str, int]]
+
+Place = tuple[tuple[int, int], ...]  # some modes, each with an index
+
+
+@dataclass(frozen=True)
+class Unrolled(Pointwise):
+    """All the work on the small tensors at one point of a batch, written out.
+
+    A term is one element of an input, and there is an output for each element of the result. One
+    more operation, "fma", adds the product of its last two sources to its first.
+    """
+
+    batch: Modes
+    loop: int | None  # a short mode for which the formula repeats. The result may lack it.
+    reads: tuple[tuple[int, Place], ...]  # the input and the place of each term
+    writes: tuple[Place, ...]  # of each output
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +83,12 @@ class Access:
         """Whether the elements are used as they are stored."""
         return self.unary is None and self.scale is None
 
-    def stride(self, mode: int) -> int:
+    def stride(self, mode: int | None) -> int:
         """Zero for a mode that the tensor lacks."""
         return self.strides[self.modes.index(mode)] if mode in self.modes else 0
+
+    def offset(self, place: Place) -> int:
+        return sum([self.stride(mode) * index for mode, index in place])
 
     def lies_as(self, other: "Access") -> bool:
         """Whether each element is where the other tensor's would be, from the same address."""
@@ -170,6 +189,8 @@ class Step:
     def kind(self) -> str:
         if not self.inputs:
             return "fill"
+        if isinstance(self.formula.combine, Unrolled):
+            return "unrolled"
         if len(self.inputs) == 1:
             return "reduce" if self.summed else "permute"
         return "contract" if self.summed else "elementwise"
@@ -212,6 +233,26 @@ class Step:
             return Access(modes, shape, kept, x.dtype, x.alignment, x.unary, x.scale)
 
         return Step(tuple(map(merge, self.inputs)), merge(self.output), self.formula, self.path)
+
+    @property
+    def rounds(self) -> int:
+        """Those of an `Unrolled` formula's loop."""
+        loop = cast(Unrolled, self.formula.combine).loop
+        return 1 if loop is None else self.extents[loop]
+
+    def with_batch_joined(self) -> tuple["Step", Modes]:
+        """For an `Unrolled` formula: the step on its fewest batch modes, and those in order."""
+        batch = cast(Unrolled, self.formula.combine).batch
+        order = [mode for mode in self.output.memory_order() if mode in batch]
+        runs = contiguous_runs(order, self.tensors, self.extents)
+        joined = {run[-1]: self.size(run) for run in runs}
+
+        def join(x: Access) -> Access:
+            x = x.over(tuple([mode for mode in x.modes if mode in joined or mode not in batch]))
+            return replace(x, shape=tuple(map(joined.get, x.modes, x.shape)))
+
+        step = replace(self, inputs=tuple(map(join, self.inputs)), output=join(self.output))
+        return step, tuple(joined)
 
 
 def role_of(tensor: Any) -> Access:
@@ -289,6 +330,10 @@ def flops(step: Step) -> int:
     """Real operations along the step's path. A complex multiply-add counts eight."""
     per_product = 6 if step.formula.dtype.kind == "c" else 1
     per_sum = 2 if dtypes.real_products(step.formula.dtype) > 1 else 1
+    if isinstance(how := step.formula.combine, Unrolled):
+        each: dict[Any, int] = {"add": per_sum, "mul": per_product, "fma": per_sum + per_product}
+        count = step.size(how.batch) * step.rounds
+        return count * sum([each.get(x, 0) for x in step.formula.operations])
     return sum(
         step.size(looped) * (max(len(group) - 1, 0) * per_product + (looped != kept) * per_sum)
         for group, looped, kept in pair_steps(step)

@@ -19,7 +19,8 @@ from tensoralg.planning.steps import Step
 if TYPE_CHECKING:
     from tensoralg.engines.device import Device
 
-_EXTENTS_FOR_HASTE, _EXTENTS_FOR_WIDTH = 5, 4
+# Different long extents. With four operands or more, fewer count, as each plan takes longer.
+_MANY, _SEVERAL = 5, 3
 _MOST_OPERANDS_WIDENED = 6  # with more, the search for a path is what costs
 _WORTH_ANOTHER_PATH = 1.2  # the ratio of two paths' predicted times
 
@@ -29,12 +30,11 @@ def economised(
 ) -> tuple[Request, Key]:
     """The request and the family to plan, in place of these. `arrays` ends with any `out`."""
     operands, extents = len(request.subscripts.inputs), classed_count(arrays)
-    if extents < _EXTENTS_FOR_WIDTH or request.strategy.thorough:
+    if extents < (_SEVERAL if operands > 3 else _MANY) or request.strategy.thorough:
         return request, key
-    if operands > 3 and extents >= _EXTENTS_FOR_HASTE:
+    if operands > 3 and extents >= _MANY:
         request = _in_haste(request)
-    is_many = operands > 3 or extents > _EXTENTS_FOR_WIDTH
-    if device.has_wide_classes and is_many and operands <= _MOST_OPERANDS_WIDENED:
+    if device.has_wide_classes and operands <= _MOST_OPERANDS_WIDENED:
         wide = family_of(arrays, wide_extents)[0]
         return _with_sound_path(request, key[:operands], wide[:operands], device), wide
     return request, key

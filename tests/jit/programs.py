@@ -127,8 +127,8 @@ class Writer:
             return
 
 
-def draw_program(seed, length=8):
-    """The function, its text, and a function from three extents to its arguments."""
+def draw_program(seed, extents=(3, 10, 20), length=8):
+    """The function, its text, and a function from three such extents to its arguments."""
     rng = np.random.default_rng(seed)
     kind = DTYPES[seed % len(DTYPES)]
     terms = [rng.integers(3, size=rng.integers(1, 4)) for _ in range(rng.integers(2, 5))]
@@ -140,7 +140,7 @@ def draw_program(seed, length=8):
         arrays = [x.astype(dtype) for x, dtype in zip(arrays, dtypes)]
         return [x + 1j * np.roll(x, 1) if x.dtype.kind == "c" else x for x in arrays]
 
-    writer = Writer(rng, arguments((3, 10, 20)))
+    writer = Writer(rng, arguments(extents))
     for _ in range(length):
         writer.add_line()
     given = ", ".join(writer.names[: len(terms)])

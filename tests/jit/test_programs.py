@@ -16,7 +16,7 @@ SEEDS = int(os.environ.get("JIT_SEEDS", "48"))
 def check_program(xp, seed, members, spoils=False, **options):
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("error", np.exceptions.ComplexWarning)
-        program, text, arguments = draw_program(seed)
+        program, text, arguments = draw_program(seed, members[0])
         jitted = ta.jit(program, **options)
         for extents in members:
             plain = arguments(extents)

@@ -28,7 +28,7 @@ class Cpu:
     # Asking the system takes about 100 us, and filling this much memory a hundred times that.
     worth_guarding = 2**26
     worth_planning, has_wide_classes = 0.25, False  # tiles must suit the caches
-    function_engine, side_by_side_bytes = "generated", 0
+    function_engine, side_by_side_bytes, serial_seconds = "generated", 0, 3e-10
 
     def identity(self, options: Options) -> str | None:
         return f"{processor.FAMILY} {planned_cores(options.threads)}"

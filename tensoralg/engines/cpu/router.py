@@ -9,7 +9,7 @@ from tensoralg.engines.cpu.fitted import Memory, NumPy
 from tensoralg.engines.cpu.threads import planned_cores
 from tensoralg.planning import dtypes
 from tensoralg.planning.paths.cost import Rates
-from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.routing import Route, Router, Task
 from tensoralg.planning.steps import Step, pair_steps
 from tensoralg.settings import Options
 
@@ -50,6 +50,11 @@ class HostRouter(Router):
         if engine == "auto" and not compiled and not (is_large and step.path):
             yield from loop_nest.tasks(self, step)
             yield from ufuncs.tasks(step, self.options.memory_limit)
+
+    def unrolled(self, step: Step) -> Route:
+        from tensoralg.engines.cpu.generated import route
+
+        return route.unrolled(step, self._cores)
 
     def _may_chain(self, step: Step) -> bool:
         """A chain takes a millisecond to design, so each further one must promise more."""

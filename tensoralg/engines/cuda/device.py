@@ -26,7 +26,7 @@ class Gpu:
     on_gpu = True
     worth_guarding = 2**20  # the guard is only one more Python call
     worth_planning, has_wide_classes = 2.0, True
-    function_engine, side_by_side_bytes = "auto", 2**22
+    function_engine, side_by_side_bytes, serial_seconds = "auto", 2**22, 4e-9
 
     def __init__(self, index: int | None) -> None:
         self.index = index

@@ -9,6 +9,7 @@ from tensoralg.engines.binders import Deferred
 from tensoralg.engines.cuda.general import (
     FUSED_SIZES,
     LARGER_TILE_MARGIN,
+    General,
     Specialised,
     general_seconds,
     general_steps,
@@ -30,9 +31,11 @@ from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.nest_costs import chain_seconds, nest_seconds
 from tensoralg.kernels.gpu.nest_schedules import Nest, shared_out
 from tensoralg.kernels.gpu.product_schedules import product_schedules
+from tensoralg.kernels.gpu.unrolled import unrolled_call
 from tensoralg.kernels.ir import KernelSpec
 from tensoralg.planning.families import LONGEST_EXACT
 from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.sizes import for_member
 from tensoralg.planning.steps import Access, Step
 from tensoralg.planning.symbolic import with_sizes
 
@@ -161,6 +164,11 @@ def without_workspace(step: Step, hardware: Hardware) -> Generated:
     """A route that needs no memory of its own, however slow that makes it."""
     nest = shared_out(step.simplified, _THREADS_ON_ANY_GPU, may_split=False)
     return Generated(step, nest, LAUNCH_SECONDS, hardware)
+
+
+def unrolled(step: Step, hardware: Hardware) -> Generated:
+    seconds = LAUNCH_SECONDS + for_member(step).nbytes / hardware.bytes_per_second
+    return Generated(step, General(unrolled_call(step), "unrolled kernel"), seconds, hardware)
 
 
 def specialised_tasks(router: Router, step: Step, hardware: Hardware) -> Iterator[Task]:

@@ -10,7 +10,7 @@ from tensoralg.engines.cuda.routes import LAUNCH_SECONDS
 from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.planning import dtypes
 from tensoralg.planning.paths.cost import Rates
-from tensoralg.planning.routing import Router, Task
+from tensoralg.planning.routing import Route, Router, Task
 from tensoralg.planning.steps import Step, pair_steps
 from tensoralg.settings import Options
 
@@ -81,6 +81,9 @@ class DeviceRouter(Router):
                 for task in source(self, step, self.hardware):
                     best = min(best, task.seconds)
                     yield task
+
+    def unrolled(self, step: Step) -> Route:
+        return generated.unrolled(step, self.hardware)
 
     def _cutensor_loses_digits(self, step: Step) -> bool:
         """Its complex128 product is three real ones, which swamps small imaginary parts."""

@@ -29,7 +29,7 @@ from tensoralg.planning.functions.values import (
 from tensoralg.planning.orders import producer_orders
 from tensoralg.planning.requests import EINSUM, Layout, Operation
 from tensoralg.planning.sizes import typical
-from tensoralg.planning.steps import Access, dense_strides
+from tensoralg.planning.steps import Access, Unrolled, dense_strides
 
 
 class Window(NamedTuple):
@@ -269,6 +269,10 @@ class _Writer:
         factor: Any = 1,
         adds: bool = False,
     ) -> None:
+        if isinstance(how, Fused) and isinstance(how.formula, Unrolled):
+            operation = Operation(how.formula, how.reduce)
+            self.made.calls.append(Call(operation, (*inputs,), output, how.scalars))
+            return
         operation, scalars, inputs = _as_operation(how, inputs, output)
         if factor != 1:
             operation, scalars = replace(operation, alpha=len(scalars)), (*scalars, factor)

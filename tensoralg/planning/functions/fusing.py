@@ -1,11 +1,10 @@
 """Turns each chain of elementwise work, and a reduction after it, into one pass over memory."""
 
-import functools
 from collections import Counter
 from collections.abc import Container, Sequence
-from typing import Any
 
 from tensoralg.planning.functions.builder import Builder, Term, constant_of
+from tensoralg.planning.functions.formulas import FormulaWriter
 from tensoralg.planning.functions.sums import set_terms, terms_of
 from tensoralg.planning.functions.values import (
     Fused,
@@ -19,7 +18,6 @@ from tensoralg.planning.functions.values import (
     points,
     readers,
 )
-from tensoralg.planning.graphs import GraphBuilder
 from tensoralg.planning.requests import EINSUM, Operation
 
 MOST_TERMS = 12  # that one pass reads
@@ -27,7 +25,6 @@ _MOST_OPERANDS = (
     64  # of all operations in one pass. Each may be a scalar, of which kernels take 70.
 )
 _FEW_POINTS = 2**12  # so few take less time than a pass of their own, even if they are repeated
-_LARGEST_MULTIPLIED_POWER = 16
 
 
 def accumulate_sums(
@@ -124,14 +121,13 @@ def _operand_count(node: Node) -> int:
     return len(node.uses) + sum([bool(factor != 1 and factor != -1) for factor in factors])
 
 
-class _Pass:
+class _Pass(FormulaWriter):
     """Takes in what only its root reads, for as long as there is room."""
 
     def __init__(self, root: Node, counts: Counter[Node]) -> None:
+        super().__init__()
         self._root, self._counts = root, counts
-        self._graph: GraphBuilder[Any] = GraphBuilder(0)
         self._values: dict[Use, int] = {}
-        self._scalars: list[Any] = []
         self._reserved = len(root.uses)  # terms that are read, or may yet be
         self._operands = _operand_count(root)
         self.terms: list[Use] = []
@@ -140,7 +136,7 @@ class _Pass:
     def operation(self) -> Fused:
         root = self._root
         formula = self._graph.finish([self._computed(Use(root, axes_of(root.extents)))])
-        return Fused(formula, tuple(self._scalars), getattr(root.operation, "reduce", "add"))
+        return Fused(formula, self.scalars, getattr(root.operation, "reduce", "add"))
 
     def _value(self, use: Use) -> int:
         if use not in self._values:
@@ -168,50 +164,3 @@ class _Pass:
             and self._reserved + len(node.uses) - 1 <= MOST_TERMS
             and self._operands + _operand_count(node) <= _MOST_OPERANDS
         )
-
-    def _computed(self, use: Use) -> int:
-        operation, add = use.node.operation, self._graph.add
-        uses = [inner.through(use.axes) for inner in use.node.uses]
-        if type(operation) is Scalar:
-            return self._scalar(operation.value)
-        if operation == "pow" and (exponent := whole_exponent(uses[1])) is not None:
-            return self._power(self._value(uses[0]), exponent)
-        values = list(map(self._value, uses))
-        if type(operation) is _Added:
-            values, operation = list(map(self._scaled, operation.factors, values)), "add"
-        elif type(operation) is Operation:
-            operation = "mul"
-        elif len(values) == 1 and operation != "copy":
-            return add(operation, values)
-        return functools.reduce(lambda *pair: add(operation, pair), values)
-
-    def _scalar(self, value: Any) -> int:
-        self._scalars.append(value)
-        return self._graph.add(("scalar", len(self._scalars) - 1), ())
-
-    def _scaled(self, factor: Any, value: int) -> int:
-        if factor == 1:
-            return value
-        if factor == -1:
-            return self._graph.add("neg", [value])
-        return self._graph.add("mul", [self._scalar(factor), value])
-
-    def _power(self, base: int, exponent: int) -> int:
-        if exponent <= 0:
-            one = self._scalar(1)
-            return self._graph.add("div", [one, self._power(base, -exponent)]) if exponent else one
-        if exponent == 1:
-            return base
-        half = self._power(base, exponent // 2)
-        square = self._graph.add("mul", [half, half])
-        return self._graph.add("mul", [square, base]) if exponent % 2 else square
-
-
-def whole_exponent(use: Use) -> int | None:
-    """One that is done by multiplying."""
-    value = constant_of(use)
-    if value is None or use.node.dtype.kind in "iu":
-        return None if value is None else int(value)
-    if abs(value) <= _LARGEST_MULTIPLIED_POWER:
-        return int(value.real) if value == int(value.real) else None
-    return None

@@ -3,10 +3,10 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tensoralg.planning.functions import fusing, products, sums
+from tensoralg.planning.functions import fusing, products, sums, unrolling
 from tensoralg.planning.functions.builder import Builder
 from tensoralg.planning.functions.calls import Call, Calls, Window, make_calls
 from tensoralg.planning.functions.values import Node, RunTime, Shape, Use, in_order, points
@@ -15,7 +15,7 @@ from tensoralg.planning.programs import Lifetime, Program, make_program
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.planning.routing import Route, Router, Task
 from tensoralg.planning.sizes import is_fixed
-from tensoralg.planning.steps import FULL_ALIGNMENT, Step, alignment_of
+from tensoralg.planning.steps import FULL_ALIGNMENT, Formula, Step, Unrolled, alignment_of
 from tensoralg.planning.subscripts import Subscripts
 from tensoralg.planning.symbolic import resized, typical_problem
 from tensoralg.settings import Options
@@ -48,10 +48,12 @@ def plan_calls(
     side_by_side_bytes: int,
     shares: bool,
     joins: bool = True,
+    serial_seconds: float | None = None,
 ) -> tuple[Calls, Counter[str]]:
     """The calls, and what was done to them. Sharing and factoring may take more memory.
 
     Unless it `joins`, no other work becomes part of a contraction, so a library can still run that.
+    Work on small tensors is unrolled only if there are `serial_seconds`, as `unroll` takes them.
     """
     builder, done = Builder(), Counter[str]()
     builder.asked += function.asked  # so that new nodes get new numbers
@@ -66,6 +68,8 @@ def plan_calls(
                 done["factored"] += (saved := sums.factor_sums(ends, builder, rates_of))
                 if not saved:
                     break
+            if serial_seconds is not None:
+                done["fused"] = unrolling.unroll(ends, rates_of, serial_seconds)
             if joins:
                 products.merge_products(ends)
     sums.flatten_sums(ends)
@@ -73,7 +77,7 @@ def plan_calls(
     counts = Counter([use.node for node in nodes for use in node.uses])
     done["shared"] = sum([node.is_contraction and counts[node] > 1 for node in nodes])
     fusing.accumulate_sums(ends, builder, side_by_side_bytes, function.updates)
-    done["fused"] = fusing.fuse(ends, joins)
+    done["fused"] += fusing.fuse(ends, joins)
     results = [(use, shape) for use, (_, shape) in zip(ends, function.results)]
     calls = make_calls(function.inputs, results, dict(zip(function.updates, ends[len(results) :])))
     done["accumulated"] = sum([call.operation.beta is not None for call in calls.calls])
@@ -163,6 +167,11 @@ def route_calls(
             min(alignments[array], alignment_of(at) if is_fixed(at) else x.tensor.dtype.itemsize)
             for (array, at), x in zip(both, windows)
         ]
+        if isinstance(how := call.operation.combine, Unrolled):
+            *given, made = (replace(x.tensor, alignment=n) for x, n in zip(windows, aligned))
+            step = Step(tuple(given), made, Formula(made.dtype, how, call.operation.reduce))
+            launches.append(Launch(step, new_router().unrolled(step), tuple(both), call.scalars))
+            continue
         problem = build_problem(*request_of(call, options)).aligned(aligned)
         if (program := programs.get(problem)) is None:
             program = make_program(typical_problem(problem), new_router())

@@ -59,7 +59,8 @@ class Whole:
     @cached_property
     def _calls(self) -> tuple[Calls, Counter[str]]:
         side_by_side = self._device.side_by_side_bytes * (self._options.memory_limit is None)
-        return plan_calls(self._function, self._rates, side_by_side, shares=True)
+        serial = self._device.serial_seconds
+        return plan_calls(self._function, self._rates, side_by_side, True, serial_seconds=serial)
 
     def _program(
         self, alignments: Sequence[int], task_of: Callable[[Route, Step], Task] | None = None

@@ -31,6 +31,7 @@ _FOLDED_VECTORS = 32
 # A tile of singles is three times as deep as one of doubles. Summed in one go, it had twice the
 # error of OpenBLAS.
 _PRODUCT_PIECE = 176
+_SMALL_TILE_BYTES = 2**16
 _BYTES_AHEAD = 2048  # of a stream, which is what arrives while one line is on its way
 
 
@@ -166,8 +167,8 @@ class TransposeCall:
             lists.offsets(across, extents, [target])[0],
             lists.offsets(down, extents, [source], self.lanes[1])[0],
             *lists.offsets(rows, extents, self.views),
-            _distance_ahead(source, size(across, tile), down, self.lanes[1]),
-            _distance_ahead(target, size(down, tile), across, self.lanes[0]),
+            _distance_ahead(source, tile, across, down, self.lanes[1]),
+            _distance_ahead(target, tile, down, across, self.lanes[0]),
         ]
 
 
@@ -183,10 +184,17 @@ class InterleaveCall(TransposeCall):
         )
 
 
-def _distance_ahead(view: View, length: int, across: Modes, lanes: int) -> int:
-    """Further along a long run. After a short one come those of the next microtiles."""
-    if length * view.dtype.itemsize > 4 * LINE_BYTES or view.is_temporary:
-        return 2 * LINE_BYTES * (not view.is_temporary)
+def _distance_ahead(view: View, tile: Extents, run: Modes, across: Modes, lanes: int) -> int:
+    """Further along a long run. After a short one come those of the next microtiles.
+
+    A small tile that lies in one piece is followed by the next.
+    """
+    if view.is_temporary:
+        return 0
+    if size(run, tile) * view.dtype.itemsize > 4 * LINE_BYTES:
+        is_one_piece = size(view.run(tile), tile) == view.size(tile)
+        is_small = is_one_piece and view.nbytes(tile) <= _SMALL_TILE_BYTES
+        return view.nbytes(tile) if is_small else 2 * LINE_BYTES
     stride = view.strides.get(across[0], 0) * view.dtype.itemsize
     return stride * max(2 * lanes, _BYTES_AHEAD // max(abs(typical(stride)), 1))
 

@@ -8,6 +8,8 @@ from tensoralg.engines.cpu.fitted import Kernels, NumPy
 from tensoralg.engines.cpu.generated import tiles
 from tensoralg.engines.cpu.generated.search import best_tiling, resized
 from tensoralg.engines.cpu.generated.tiling import Machine, Tiling
+from tensoralg.engines.cpu.generated.unrolled import unrolled_tiling
+from tensoralg.engines.errors import RouteError
 from tensoralg.kernels.cpu.vectors import MOST_TENSORS, UNITS
 from tensoralg.planning import dtypes
 from tensoralg.planning.routing import Route, Task
@@ -43,6 +45,13 @@ def tasks(step: Step, cores: int, memory_limit: int | None, for_family: bool) ->
     # One thread's smallest tiles take a few pages, which like Python's objects no limit covers.
     counted = 0 if memory_limit is None else min(best.workspace_bytes, room)
     yield Task.direct(step, Generated(best, counted))
+
+
+def unrolled(step: Step, cores: int) -> Route:
+    if processor.FAMILY is None:
+        raise RouteError("generated", "this processor has no kernels", expected=True)
+    machine = Machine(UNITS[processor.FAMILY], cores, tiles.PANEL_BYTES)
+    return Generated(unrolled_tiling(step, machine), 0)
 
 
 def _ever_smaller(machine: Machine) -> Iterator[Machine]:
