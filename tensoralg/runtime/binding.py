@@ -38,15 +38,20 @@ class BoundMember(Bound):
 
 
 def bind(
-    request: Request, library: Library, layouts: Sequence[Layout], out: Layout | None
+    request: Request,
+    library: Library,
+    layouts: Sequence[Layout],
+    out: Layout | None,
+    wakes_blas: bool = True,
 ) -> Bound:
+    """A library with threads of its own forbids `wakes_blas`, as BLAS's would spin beside them."""
     request.check_expected(layouts)
     runner = _view(request, library, layouts, out) if len(layouts) == 1 else None
     if runner is None and not library.on_gpu:
         arrays = layouts if out is None else [*layouts, out]
         forms = [item for x in arrays for item in (len(x.shape), x.dtype)]
         if out is None or 0 not in out.strides:
-            runner = chooser_for(request, out is not None, *forms)(*arrays)
+            runner = chooser_for(request, out is not None, wakes_blas, *forms)(*arrays)
         if runner is None and (native := native_call(request, layouts, out)) is not None:
             inner, nbytes = bind(native.request, library, native.layouts, out)
             return Bound(lambda x, out, scalars: inner(native.convert(x), out, scalars), nbytes)

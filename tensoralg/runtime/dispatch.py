@@ -127,7 +127,7 @@ def kept_call(arguments: Arguments, operands: Sequence[Any], out: Any) -> tuple[
 
 def _stored_chooser(form: Any) -> tuple[Chooser]:
     request = request_of(form[0])
-    chooser = chooser_for(request, False, *form[2:]) if request.expects is None else refuse
+    chooser = chooser_for(request, False, True, *form[2:]) if request.expects is None else refuse
     return (CALLS.store(form, chooser, SMALL_BYTES),)
 
 

@@ -26,9 +26,12 @@ MOST_OPERANDS = 31  # NumPy's
 Chooser = Callable[..., Runner | None]
 
 
-@CALLS.memoize(lambda request, has_out, *forms: 3000 + 500 * len(forms))
-def chooser_for(request: Request, has_out: bool, *forms: Any) -> Chooser:
-    """`forms` are the number of axes and the dtype of each array in turn."""
+@CALLS.memoize(lambda request, has_out, wakes_blas, *forms: 3000 + 500 * len(forms))
+def chooser_for(request: Request, has_out: bool, wakes_blas: bool, *forms: Any) -> Chooser:
+    """`forms` are the number of axes and the dtype of each array in turn.
+
+    Unless it `wakes_blas`, no runner starts BLAS's threads.
+    """
     layouts = [Layout.dense((2,) * rank, dtype) for rank, dtype in zip(forms[::2], forms[1::2])]
     options, operands = request.options, layouts[: len(layouts) - has_out]
     if options.device == "cuda" or options.client is not None or len(operands) > MOST_OPERANDS:
@@ -54,16 +57,15 @@ def chooser_for(request: Request, has_out: bool, *forms: Any) -> Chooser:
         )
         return nest if 0 < len(operands) * math.prod(expression.extents) < TINY_TERMS else None
 
-    return _compiled_chooser(problem, has_out, products)(nest, products, broadcasting)
+    choice = [] if products is None else products.choice(wakes_blas)
+    return _compiled_chooser(problem, has_out, choice)(nest, products, broadcasting)
 
 
 def refuse(*arrays: Any) -> None:
     return None
 
 
-def _compiled_chooser(
-    problem: Problem, has_out: bool, products: small_products.Products | None
-) -> Compiled:
+def _compiled_chooser(problem: Problem, has_out: bool, choice: list[str]) -> Compiled:
     """The text has only numbers, and names of its own."""
     expression = problem.expression
     terms = expression.inputs + (expression.output,) * has_out
@@ -79,7 +81,7 @@ def _compiled_chooser(
     points = small_products.times(range(len(expression.extents)))
     most = -(-TINY_TERMS // len(expression.inputs))
     lines.append(f"if {' or '.join(unequal) or False}: return broadcasting({arrays})")
-    lines += [f"points = {points}", *([] if products is None else products.choice())]
+    lines += [f"points = {points}", *choice]
     body = "".join([f"  {line}\n" for line in [*lines, f"if 0 < points < {most}: return nest"]])
     return compiled(
         f"def make(nest, products, broadcasting):\n def choose({arrays}):\n{body} return choose"

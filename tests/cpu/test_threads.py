@@ -46,9 +46,10 @@ def test_python_threads_take_it_too(flushing):
     ],
 )
 def test_limits_come_from_threaded_blas_and_the_environment(patched, pools, variable, count):
-    found = [SimpleNamespace(threading_layer=layer, num_threads=n) for layer, n in pools]
+    found = [
+        SimpleNamespace(threading_layer=layer, get_num_threads=n.__int__) for layer, n in pools
+    ]
     patched.setattr(threads, "blas_libraries", lambda: SimpleNamespace(lib_controllers=found))
     patched.setattr(threads, "_allowed_cores", lambda: 8)
     patched.setattr(os, "environ", {"OMP_NUM_THREADS": variable} if variable else {})
-    patched.setattr(threads, "_environment_limit", threads._environment_limit.__wrapped__)
     assert threads.thread_count(None) == count

@@ -242,3 +242,12 @@ def test_any_allocation_may_fail(standin_cupy, engine, failing):
     standin.pool.fail_at = None
     assert_same(ta.einsum("ij,jk,kl", *operands, engine=engine), a @ b @ c)
     assert resources() == before
+
+
+@pytest.mark.parametrize("subscripts", ["ij,j->i", "i,ij->j", "ijk,jk->i", "ij,ij->"])
+def test_a_product_with_a_vector_needs_no_plan_while_it_fits_the_caches(subscripts):
+    sizes = {"i": 500, "j": 300, "k": 2}
+    arrays = draw(*[[sizes[x] for x in term] for term in subscripts.split("->")[0].split(",")])
+    ta.clear_caches()
+    assert_same(ta.einsum(subscripts, *arrays), np.einsum(subscripts, *arrays))
+    assert not ta.cache_info()["kernels"]["entries"]

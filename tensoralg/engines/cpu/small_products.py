@@ -17,6 +17,9 @@ from tensoralg.planning.steps import Modes
 
 # Below these, a plan could save only some microseconds, and BLAS does not wake its threads.
 _MOST_ELEMENTS, _MOST_PRODUCTS, _LONGEST_SUM = 2**16, 2**19, 10**4
+# A matrix that lies ready for BLAS, times a vector, is worth no kernel until it leaves the caches.
+# BLAS is slow on a narrow one.
+_MOST_IN_CACHE, _NARROWEST = 2**20, 32
 _MOST_ORDERS = 256
 
 
@@ -45,7 +48,7 @@ class Products:
         self.known: dict[Any, tuple[Runner, bool]] = {}  # with whether it beats a tiny loop nest
         self._by_order: dict[Modes, tuple[Runner, bool]] = {}
 
-    def choice(self) -> list[str]:
+    def choice(self, wakes_blas: bool) -> list[str]:
         """Lines of a chooser, which has `points`, `products`, the arrays and their extents."""
         problem, expression = self._problem, self._problem.expression
         sizes = " + ".join(map(times, [*expression.inputs, expression.output]))
@@ -54,18 +57,32 @@ class Products:
         key = "0"
         if problem.request.order == "K" and len(expression.output) > 1:
             # The result's layout follows from the order of the strides, apart from axes of 1.
-            dense = []
-            for number, (own, x) in enumerate(zip(expression.inputs, problem.step.inputs)):
-                strides = [f"{x.dtype.itemsize} * {times(own[n + 1 :])}, " for n in range(len(own))]
-                dense.append(f"x{number}.strides == ({''.join(strides)})")
             ones = "".join([f"n{mode} == 1, " for mode in range(len(expression.extents))])
-            key = f"({ones}) if {' and '.join(dense)} else products.orders(x0, x1)"
+            key = f"({ones}) if {self._is_dense(0)} and {self._is_dense(1)} else products.orders(x0, x1)"
+        tests = [f"points <= {_LONGEST_SUM}", f"points < {most} and {is_small}"]
+        tests += self._is_ready_with_vector() if wakes_blas else []
         return [
-            f"if points and (points <= {_LONGEST_SUM} or points < {most} and {is_small}):",
+            f"if points and ({' or '.join(tests)}):",
             f" key = {key}",
             " runner, is_quick = products.known.get(key) or products.made(key, x0, x1)",
             f" if is_quick or points >= {TINY_TERMS // 2} or nest is None: return runner",
         ]
+
+    def _is_dense(self, number: int) -> str:
+        own, tensor = self._problem.expression.inputs[number], self._problem.step.inputs[number]
+        strides = [f"{tensor.dtype.itemsize} * {times(own[n + 1 :])}, " for n in range(len(own))]
+        return f"x{number}.strides == ({''.join(strides)})"
+
+    def _is_ready_with_vector(self) -> list[str]:
+        """The test for a dot or a matrix-vector product that needs no copy, if it can be one."""
+        expression, step = self._problem.expression, self._problem.step
+        depth, matrix = sorted(expression.inputs, key=len)
+        kept = expression.output
+        if matrix not in (kept + depth, depth + kept) or len({x.dtype for x in step.tensors}) > 1:
+            return []
+        sides = [f"{times(modes)} >= {_NARROWEST}" for modes in (kept, depth) if modes]
+        tests = [f"points <= {_MOST_IN_CACHE}", *sides, self._is_dense(0), self._is_dense(1)]
+        return [" and ".join(tests)] * bool(depth)
 
     def orders(self, *arrays: Any) -> tuple[tuple[int, ...], ...]:
         return tuple(map(_ranks, arrays))

@@ -18,8 +18,11 @@ def thread_count(requested: int | None) -> int:
     """
     if requested is not None:
         return requested
-    limits = [pool.num_threads for pool in _blas_pools()]
-    return max(1, min([_allowed_cores(), *_environment_limit(), *limits]))
+    count = _allowed_cores()
+    for ask in _limits():
+        if (limit := ask()) < count:
+            count = limit
+    return count if count > 1 else 1
 
 
 def planned_cores(requested: int | None) -> int:
@@ -57,20 +60,17 @@ def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:
 
 
 @once
-def _blas_pools() -> list[Any]:
-    """A BLAS that was built without threads, as PySCF's is, sets no limit."""
+def _limits() -> list[Callable[[], int]]:
+    """A BLAS that was built without threads, as PySCF's is, sets none.
+
+    The variable may list a count for each level of nesting. OpenMP too reads it only once.
+    """
+    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
     return [
-        pool
+        pool.get_num_threads
         for pool in blas_libraries().lib_controllers
         if getattr(pool, "threading_layer", None) not in ("disabled", "sequential")
-    ]
-
-
-@functools.cache
-def _environment_limit() -> list[int]:
-    """The variable may list a count for each level of nesting. OpenMP too reads it only once."""
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
-    return [int(outermost)] if outermost.isdecimal() and int(outermost) else []
+    ] + [lambda: int(outermost)] * bool(outermost.isdecimal() and int(outermost))
 
 
 @once

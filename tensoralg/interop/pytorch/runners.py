@@ -96,7 +96,7 @@ def _without_views(request: Request) -> Request:
 
 
 def _host_runner(request: Request, layouts: Sequence[Layout], out: Layout | None) -> Bound:
-    run, nbytes = bound = bind(request, HOST, layouts, out)
+    run, nbytes = bound = bind(request, HOST, layouts, out, wakes_blas=False)
     if nbytes > SMALL_BYTES * (len(layouts) + 1):  # a small call starts no threads
         run = _on_pytorchs_threads(run)
     return type(bound)(_on_views(run, layouts, out), nbytes + _VIEWER_BYTES * len(layouts))

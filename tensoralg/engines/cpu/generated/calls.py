@@ -9,6 +9,7 @@ import numpy as np
 from tensoralg.engines.cpu.generated.costs import is_costly, skips_columns
 from tensoralg.engines.cpu.generated.tables import Column, Lists
 from tensoralg.engines.cpu.generated.views import (
+    LONG_RUN_BYTES,
     Extents,
     View,
     modes_of,
@@ -123,12 +124,12 @@ class NestCall:
 
 
 def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> int:
-    """How far ahead to prefetch: along a long row, or some rows on."""
+    """How far ahead to prefetch: some rows on. Along a long row the processor does better alone."""
     nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
     stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
-    if view.is_temporary:
+    if view.is_temporary or nbytes >= LONG_RUN_BYTES:
         return 0
-    return stride * ceil_div(ahead, nbytes) if stride and nbytes < 4 * ahead else ahead
+    return stride * ceil_div(ahead, nbytes) if stride else ahead
 
 
 def walk_of(view: View, run: Modes, tile: Extents, may_step: bool = False) -> int:

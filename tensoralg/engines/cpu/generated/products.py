@@ -198,7 +198,10 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
     _, rows, columns, depth = grouped(first, second, output, code.tile)
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
     if depth:
-        return shared and bool(rows or columns)
+        matrix = first if rows else second
+        streams = matrix.streams(matrix.run(code.tile, rows or columns), code.tile)
+        # A nest is quicker to add up the long rows of a matrix, each times a number.
+        return shared and bool(rows and columns if streams else rows or columns)
     # A nest writes an outer product in order, which is quicker unless its runs are short.
     runs = [
         common_start(output.run(code.tile, modes), view.run(code.tile))

@@ -18,7 +18,14 @@ from tensoralg.engines.cpu.generated.calls import (
     bits_dtype,
     walk_of,
 )
-from tensoralg.engines.cpu.generated.views import Extents, View, common_start, modes_of, size
+from tensoralg.engines.cpu.generated.views import (
+    FAR_BYTES,
+    Extents,
+    View,
+    common_start,
+    modes_of,
+    size,
+)
 from tensoralg.kernels import numbers
 from tensoralg.kernels.cpu.interleave import MOST_PLANES
 from tensoralg.kernels.cpu.nest import SCATTERED
@@ -29,7 +36,6 @@ from tensoralg.planning.sizes import is_fixed, typical
 from tensoralg.planning.steps import Formula, Modes, Step
 
 _LONG_RUN = 512  # elements; a longer run gains nothing more
-_FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
 
 
 class TileCode:
@@ -143,7 +149,7 @@ class TileCode:
                 / down,
             )
         # A kernel that reads a tensor in place computes while it waits for memory. A copy cannot.
-        is_far = not view.is_temporary and view.nbytes(tile) > _FAR_BYTES
+        is_far = not view.is_temporary and view.nbytes(tile) > FAR_BYTES
         return elements * (each + is_far * view.dtype.itemsize / 24)
 
     def staged(self, view: View, run: Modes, next_modes: Sequence[int] = ()) -> View:

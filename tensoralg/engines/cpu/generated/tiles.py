@@ -19,6 +19,7 @@ from tensoralg.planning.steps import Modes
 PANEL_BYTES = 2**19
 _PANEL_PER_DEPTH = 1170  # a product's tile is at most about 450 terms deep
 _NEST_DEPTH = 96  # for accuracy too, as far as tiles stay large
+_STREAMS = 8  # rows that are summed side by side; the processor's prefetcher follows no more
 _MICROTILE_ROWS = 12  # most microtiles divide it
 _DEPTH_OF_A_WRITE = 96  # terms that take as long as a store to a line that another tile shares
 _MANY_TILES = 8  # for each core; a short last one then does not matter
@@ -143,6 +144,13 @@ def nest_tile(views: Sequence[View], extents: Extents, run: Modes, demands: Dema
         demands.panel_bytes // 4 // demands.itemsize,
         ceil_div(size(modes, extents), demands.tasks),
     )
+    summed = [mode for mode in modes if mode not in output.strides]
+    is_even = all(x.follows(run, extents) or not x.moves_along(run) for x in large)
+    if summed and is_even and output.moves_along(run) and large[0].streams(run, extents):
+        tile.grow(summed, _STREAMS)
+        tile.grow(run, room // _STREAMS, demands.lanes)
+        tile.grow([mode for mode in modes if mode not in summed], room // _STREAMS, demands.lanes)
+        return tile
     tile.grow(run, 4 * demands.lanes, demands.lanes)
     if not output.moves_along(run):
         tile.grow([mode for mode in modes if mode in output.strides], BAND_ROWS, BAND_ROWS)
@@ -152,7 +160,6 @@ def nest_tile(views: Sequence[View], extents: Extents, run: Modes, demands: Dema
             if size(modes, tile) * 2 <= room:
                 tile.grow_chunk(view, nbytes, demands.lanes)
         nbytes *= 2
-    summed = [mode for mode in modes if mode not in output.strides]
     tile.grow(summed, 16)
     tile.grow(modes, room, demands.lanes)
     if demands.dtype.kind in "fc" and set(run).isdisjoint(summed):  # each lane adds term by term

@@ -9,6 +9,9 @@ from tensoralg.planning.steps import Access, Modes
 
 Extents = Mapping[int, int]
 
+FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
+LONG_RUN_BYTES = 2048
+
 
 @dataclass(slots=True, eq=False)  # not frozen, which would make it slow to build
 class View:
@@ -57,6 +60,11 @@ class View:
                 return False
             length *= extents[mode]
         return True
+
+    def streams(self, run: Modes, extents: Extents) -> bool:
+        """Whether it comes from beyond a core's caches, in runs that the processor prefetches."""
+        is_long = size(run, extents) * self.dtype.itemsize >= LONG_RUN_BYTES
+        return is_long and self.nbytes(extents) > FAR_BYTES and self.follows(run, extents)
 
     def moves_along(self, run: Modes) -> bool:
         return any(map(self.strides.get, run))
