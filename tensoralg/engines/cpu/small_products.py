@@ -58,7 +58,8 @@ class Products:
         if problem.request.order == "K" and len(expression.output) > 1:
             # The result's layout follows from the order of the strides, apart from axes of 1.
             ones = "".join([f"n{mode} == 1, " for mode in range(len(expression.extents))])
-            key = f"({ones}) if {self._is_dense(0)} and {self._is_dense(1)} else products.orders(x0, x1)"
+            dense = f"{self._is_dense(0)} and {self._is_dense(1)}"
+            key = f"({ones}) if {dense} else products.orders(x0, x1)"
         tests = [f"points <= {_LONGEST_SUM}", f"points < {most} and {is_small}"]
         tests += self._is_ready_with_vector() if wakes_blas else []
         return [

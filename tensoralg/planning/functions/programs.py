@@ -3,7 +3,7 @@
 import copy
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tensoralg.planning.functions import fusing, products, sums, unrolling
@@ -168,8 +168,9 @@ def route_calls(
             for (array, at), x in zip(both, windows)
         ]
         if isinstance(how := call.operation.combine, Unrolled):
-            *given, made = (replace(x.tensor, alignment=n) for x, n in zip(windows, aligned))
-            step = Step(tuple(given), made, Formula(made.dtype, how, call.operation.reduce))
+            *given, made = (window.tensor for window in windows)
+            formula = Formula(made.dtype, how, call.operation.reduce)
+            step = Step(tuple(given), made, formula).aligned(aligned)
             launches.append(Launch(step, new_router().unrolled(step), tuple(both), call.scalars))
             continue
         problem = build_problem(*request_of(call, options)).aligned(aligned)
