@@ -49,6 +49,7 @@ _SPREAD_SECONDS = 10e-6
 _VECTOR_MARGIN = 1.1
 # A family's route is judged by this share of its time on general kernels, and the rest when hot.
 _GENERAL_SHARE = 0.4
+_MOST_GENERAL_SLOWDOWN = 1.5  # against that; shapes that keep changing never leave those kernels
 _NEAR_BANDWIDTH = 1.2  # times the time of its bytes; no larger tile is tried for a quicker kernel
 _PRODUCTS_OFFERED = 1  # unless tuning
 _GROUPED_INPUTS = 16
@@ -224,7 +225,8 @@ def _specialised(
         gain = max(general - seconds, seconds / 10)
         long = {mode for mode, extent in step.extents.items() if extent > LONGEST_EXACT}
         if not long.issubset(batch_modes(step)):  # else all members share one with constants
-            seconds *= (1 + gain / seconds) ** _GENERAL_SHARE
+            judged = seconds * (1 + gain / seconds) ** _GENERAL_SHARE
+            seconds = max(judged, general / _MOST_GENERAL_SLOWDOWN)
     return Generated(step, kernel, start + seconds, hardware, gain=gain)
 
 
