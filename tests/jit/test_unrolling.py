@@ -76,10 +76,54 @@ def test_a_grid_that_comes_last_and_is_sliced(xp, always):
     assert "in 1 steps" in check(xp, metric_on_a_grid, *draw((2, 2, 12, 21), (2, 12, 21)))
 
 
+def test_a_long_diagonal_is_updated_alone(xp, always):
+    def pair_forces(x):
+        d = x[:, None] - x[None]
+        f = d * (d * d).sum(-1, keepdims=True)
+        np.einsum("iia->ia", f)[...] = x
+        return f
+
+    check(xp, pair_forces, *draw((12, 3)))
+
+
+def test_a_summed_label_that_no_input_has(xp, always):
+    def total(w, x):
+        return np.cos(np.ones_like(w)[:, :, None] * x[:, None]).sum((1, 2))
+
+    check(xp, total, *draw((12, 8), (12, 3)))
+
+
+def test_a_chain_with_too_many_inputs_is_unrolled_in_parts(always):
+    def chain(maps, x):
+        for each in maps:
+            x = np.tanh(np.einsum("cij,cj->ci", each, x) / 4)
+        return x
+
+    assert check(np, chain, *draw((60, 12, 2, 2), (12, 2))).count("unrolled") > 2
+
+
+def test_updates_of_a_large_tensor_are_not_written_out(always):
+    def sparse(like, x):
+        out = np.zeros_like(like)
+        out[:, 0, 1, 2, 3] = x[:, 0] * x[:, 1]
+        return out
+
+    assert "unrolled" not in check(np, sparse, *draw((12, 8, 8, 8, 8), (12, 3)))
+
+
 def test_the_cost_model_unrolls_a_chain_but_not_one_product():
     arrays = draw((5000, 8, 8, 3), (5000, 8, 3), (5000, 8), (3, 3))
     assert "unrolled" in check(np, forces, *arrays)
     assert "unrolled" not in check(np, lambda a: 2 * (a @ a), *draw((5000, 8, 8)))
+
+
+def test_the_cost_model_leaves_a_few_entries_to_be_assigned_in_place():
+    def sparse(like, x):
+        out = np.zeros_like(like)
+        out[:, 0, 0, 0], out[:, 1, 0, 0] = x[:, 0] * x[:, 1], x[:, 2]
+        return out
+
+    assert "unrolled" not in check(np, sparse, *draw((2000, 8, 8, 8), (2000, 3)))
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))

@@ -38,9 +38,10 @@ from tensoralg.planning.steps import Place, Pointwise, Unrolled
 
 # Real operations in a kernel's text. Each takes about 0.15 ms to compile.
 _MOST_OPERATIONS, _WORTH_A_LOOP = 2048, 256
-_MOST_NODES, _MOST_INPUTS, _MOST_SCALARS = 100, 24, 64
+_MOST_NODES, _MOST_INPUTS, _MOST_SCALARS, _MOST_WRITES = 100, 24, 64, 1024
 # Its arithmetic and its memory traffic take this many times as long as in a kernel for one step.
 _ARITHMETIC_SLOWDOWN, _TRAFFIC_SLOWDOWN = 3, 1.6
+_LINE = 8  # elements in a cache line
 
 
 def unroll(results: Sequence[Use], rates_of: RatesOf, serial_seconds: float) -> int:
@@ -53,17 +54,31 @@ def unroll(results: Sequence[Use], rates_of: RatesOf, serial_seconds: float) -> 
     for position, node in enumerate(nodes):
         if _is_local(node) and (type(node.operation) is not Update or node.uses[0].node in local):
             local[node] = position
-    absorbed: set[Node] = set()
+    absorbed, passed = 0, set[Node]()
     for root in reversed(local):
-        if root not in absorbed:
-            groups = [_Group(root, None, local, counts)]
-            if groups[0].operations > _WORTH_A_LOOP:
-                short = [x for x, n in enumerate(root.extents) if 1 < n <= LONGEST_EXACT]
-                groups += [_Group(root, label, local, counts) for label in short]
-            group = max(groups, key=lambda group: (len(group.frames), group.rounds))
-            if group.pays(rates_of(root.dtype), serial_seconds) and _Unroller(group).rewrite():
-                absorbed |= group.frames.keys() - {root}
-    return len(absorbed)
+        most = 0 if root in passed else _MOST_NODES
+        while most:
+            group = _largest_group(root, local, counts, most)
+            members = list(group.frames)
+            if not group.pays(rates_of(root.dtype), serial_seconds):
+                passed.update(members[: len(members) // 10])  # theirs would be nearly the same
+                break
+            if _Unroller(group).rewrite():
+                absorbed += len(members) - 1
+                passed.update(members)
+                break
+            most = len(members) // 2
+    return absorbed
+
+
+def _largest_group(
+    root: Node, local: dict[Node, int], counts: Counter[Node], most: int
+) -> "_Group":
+    groups = [_Group(root, None, local, counts, most)]
+    if groups[0].operations > _WORTH_A_LOOP:
+        short = [x for x, n in enumerate(root.extents) if 1 < n <= LONGEST_EXACT]
+        groups += [_Group(root, label, local, counts, most) for label in short]
+    return max(groups, key=lambda group: (len(group.frames), group.rounds))
 
 
 def _long(extents: Shape) -> list[int]:
@@ -84,7 +99,8 @@ def _is_local(node: Node) -> bool:
     if type(how) is Update:
         own = [how.axes[axis] for axis in long]
         shape = [x.label is not None and x[1:] == (0, 1) and how.shape[x.label] for x in own]
-        return shape == [node.shape[axis] for axis in long]
+        is_diagonal = len(set(own)) < len(own)
+        return shape == [node.shape[axis] for axis in long] and not is_diagonal
     if type(how) is Operation:
         return not how.unary and how.reduce != "logaddexp"
     if type(how) is Sum:  # long products are better added into it, one after another
@@ -105,13 +121,13 @@ def _is_number(use: Use) -> bool:
 
 
 class _Group:
-    """A node, and the local ones before it that nothing else reads.
+    """A node, and the local ones before it that nothing else reads, `most` in all.
 
     A short label that all of them have may stay a `loop`, which keeps the kernel short.
     """
 
     def __init__(
-        self, root: Node, loop: int | None, local: dict[Node, int], counts: Counter[Node]
+        self, root: Node, loop: int | None, local: dict[Node, int], counts: Counter[Node], most: int
     ) -> None:
         self.root, self.batch, self.loop = root, _long(root.extents), loop
         self.rounds = 1 if loop is None else root.extents[loop]
@@ -120,7 +136,7 @@ class _Group:
         self.operations = 0  # at each point of the batch
         self._read: dict[Node, list[tuple[Node, Axes]]] = {root: []}  # each reader, and its frame
         waiting = [(0, root)]
-        while waiting and len(self.frames) < _MOST_NODES:
+        while waiting and len(self.frames) < most:
             _, node = heapq.heappop(waiting)  # its readers in the group all came before it
             if node is root or len(self._read[node]) == counts[node]:
                 for use in self._take(node):
@@ -140,7 +156,7 @@ class _Group:
             or sorted([x.label for x in frame if x.label is not None]) != self._shared
             or node.dtype != self.root.dtype
             or operations > _MOST_OPERATIONS * self.rounds
-            or (is_update and self.loop is not None)
+            or (is_update and (self.loop is not None or _short_points(node.shape) > _MOST_WRITES))
         ):
             return []
         self.frames[node] = frame = (*frame, *[Axis(None)] * (len(node.extents) - len(frame)))
@@ -157,7 +173,7 @@ class _Group:
             return False
         count = points(self.root.extents, self.batch)
         stored = [
-            count * _short_points(node.shape) * (1 + len(self._read[node]))
+            count * self._traffic(node)
             for node in self.frames
             if node is not self.root and not self._fuses(node)
         ]
@@ -167,6 +183,15 @@ class _Group:
         together = rates.seconds(int(work), int(_TRAFFIC_SLOWDOWN * moved))
         together = max(together, rates.step_seconds + self.operations * serial_seconds)
         return bool(stored) and together < apart + len(stored) * rates.step_seconds
+
+    def _traffic(self, node: Node) -> int:
+        """At each point, if it is stored. An update in place moves only the lines that it hits."""
+        read = self._read[node]
+        moved = [_short_points(node.shape) * (1 + len(read))]
+        for reader, _ in read:
+            if type(reader.operation) is Update and reader.uses[0].node is node:
+                moved.append(2 * _LINE * len(read) * _short_points(reader.operation.shape))
+        return min(moved)
 
     def _fuses(self, node: Node) -> bool:
         (reader, _), *others = self._read[node]
@@ -201,6 +226,8 @@ class _Unroller(FormulaWriter):
         inputs, reads = self._inputs(extents)
         if not 0 < len(inputs) <= _MOST_INPUTS or len(self.scalars) > _MOST_SCALARS:
             return False
+        if loop is not None and all(loop not in x.labels for x in (root.whole(), *inputs)):
+            return False  # no tensor would give its extent
         graph = _eager(self._graph.finish(outputs))
         formula = Unrolled(0, graph.nodes, graph.outputs, (*batch,), loop, (*reads,), (*writes,))
         root.operation = Fused(formula, self.scalars, getattr(root.operation, "reduce", "add"))
