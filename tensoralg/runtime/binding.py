@@ -84,7 +84,11 @@ def _planned(
         return Bound(runner, _ALONE_BYTES * len(layouts)), in_place, scalar_dtype
     runner, family, table_bytes, peak_bytes, result_bytes = found
     runner = guarding(runner, peak_bytes, result_bytes, member)
-    return BoundMember(runner, table_bytes + _MEMBER_BYTES * len(layouts)), *family[1:]
+    return (
+        BoundMember(runner, table_bytes + _MEMBER_BYTES * len(layouts)),
+        family.in_place,
+        family.scalar_dtype,
+    )
 
 
 def _view(

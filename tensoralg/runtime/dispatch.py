@@ -1,4 +1,8 @@
-"""The way of every call: build a key, look up the bound call, run it."""
+"""The way of every call: build a key, look up the bound call, run it.
+
+A miss goes through `_runner` to `bind`. The rest of `dispatch` is shortcuts for the commonest
+calls, and the way to other libraries' handlers.
+"""
 
 import itertools
 import sys
@@ -172,8 +176,8 @@ def _runner(
     def make() -> Bound:
         layout = None if out is None else library.layout(out)
         request: Any = request_of(arguments)
-        binder = bind if type(request) is Request else type(request).bind
-        return binder(request, library, [*map(library.layout, arrays)], layout)
+        bind_call = bind if type(request) is Request else type(request).bind
+        return bind_call(request, library, [*map(library.layout, arrays)], layout)
 
     return stored(key, arguments, make)
 

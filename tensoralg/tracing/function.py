@@ -279,7 +279,8 @@ def _can_trace(leaves: Sequence[Any], arrays: Sequence[Any]) -> bool:
             hash(leaf)
         except TypeError:
             raise TypeError(
-                f"an argument that is a {type_name(leaf)} selects a trace, so it must be hashable"
+                f"an argument of type {type_name(leaf)} selects a trace, so it must be hashable; "
+                "pass arrays in a tuple, list or dict"
             ) from None
     return bool(arrays) and all(
         dtypes.is_number(x.dtype) and (type(x) is not np.ndarray or has_whole_strides(x))

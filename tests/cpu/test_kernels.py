@@ -177,7 +177,9 @@ def test_max_plus():
 
 @pytest.mark.parametrize("family", ["avx2", "neon"])
 def test_the_tiles_of_narrower_units(family, patched):
-    """Their vectors and blocks run on any host, though as its own instructions."""
+    """Their vectors and blocks run on any host with such wide registers, as its instructions."""
+    if (family, processor.FAMILY) == ("avx2", "neon"):
+        pytest.skip("this processor's vectors are narrower")
     ta.einsum("i->", np.ones(3), engine="generated")  # the pool is always the host's own
     patched.setattr(processor, "FAMILY", family)
     for number, each in enumerate([*CASES[1::2], CHAINS[0]]):

@@ -187,7 +187,8 @@ def test_pytorchs_number_of_threads_is_kept(monkeypatch, on_tensoralg):
     from tensoralg.torch import routes
 
     seen, bind, a = [], runners.bind, torch.ones(3, 3)
-    monkeypatch.setattr(runners, "bind", lambda *x: seen.append(x[0].options.threads) or bind(*x))
+    spy = lambda *x, **named: seen.append(x[0].options.threads) or bind(*x, **named)  # noqa: E731
+    monkeypatch.setattr(runners, "bind", spy)
     monkeypatch.setattr(routes, "planned_cores", lambda threads: 8)
     ta.clear_caches()
     for threads in 1, 8:

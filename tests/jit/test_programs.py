@@ -37,7 +37,7 @@ def check_program(xp, seed, members, spoils=False, **options):
                 if theirs.dtype.kind in "iu":
                     np.testing.assert_array_equal(host(ours), theirs, err_msg=text)
                 elif not np.isinf(theirs).any():
-                    largest = np.nanmax(abs(np.append(theirs, 1).astype(complex)))
+                    largest = np.nanmax(abs(np.append(theirs.astype(complex), 1)))
                     margin = largest * (2e-2 if single else 1e-9)
                     np.testing.assert_allclose(host(ours), theirs, 0, margin, err_msg=text)
 

@@ -21,11 +21,12 @@ def warm_seconds(
 ) -> float:
     """The time of one call, from the best of three batches that each end with one wait.
 
-    No further batch starts once those that count have taken `patience` seconds.
+    Calls that each fill a batch stop after `patience` seconds. Shorter ones go on, as a slow batch
+    of those may have waited for a compiler.
     """
     count, spent = 1, 0.0
     times: list[float] = []
-    while len(times) < _BATCHES and spent < patience:
+    while len(times) < _BATCHES and (spent < patience or count > 1):
         elapsed = _batch(call, wait, count)
         if elapsed >= batch_seconds / 2:
             times.append(elapsed / count)

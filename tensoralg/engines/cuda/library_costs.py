@@ -51,6 +51,9 @@ def cublas_seconds(
     slowdown = (
         Libraries.THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     )
+    if dtypes.is_half(stored) and (for_family or _alignment_share(product, hardware) < 1):
+        is_long_sum = product.count * rows * columns < Libraries.HALF_RESULTS_PER_TERM * depth
+        slowdown *= Libraries.ODD_HALF_SUM_SLOWDOWN if is_long_sum else 1
     start = calls * Libraries.CALL_SECONDS
     if for_family and product.count > 1:
         start += Libraries.NEW_BATCH_SECONDS

@@ -69,7 +69,9 @@ def plan_calls(
                 if not saved:
                     break
             if serial_seconds is not None:
-                done["fused"] = unrolling.unroll(ends, rates_of, serial_seconds)
+                done["fused"] = unrolling.unroll(
+                    ends, ends[len(function.results) :], rates_of, serial_seconds
+                )
             if joins:
                 products.merge_products(ends)
     sums.flatten_sums(ends)

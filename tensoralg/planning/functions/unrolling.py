@@ -44,15 +44,24 @@ _ARITHMETIC_SLOWDOWN, _TRAFFIC_SLOWDOWN = 3, 1.6
 _LINE = 8  # elements in a cache line
 
 
-def unroll(results: Sequence[Use], rates_of: RatesOf, serial_seconds: float) -> int:
+def unroll(
+    results: Sequence[Use], updates: Sequence[Use], rates_of: RatesOf, serial_seconds: float
+) -> int:
     """Gives the number of operations that became part of another's step.
 
+    `updates` are the last values of arguments, which are cheaper to assign to in place.
     `serial_seconds` is the time that one thread takes for each operation.
     """
     nodes = in_order(results)
     counts, local = readers(nodes, results), dict[Node, int]()
+    in_place = {use.node for use in updates}
+    for node in reversed(nodes):
+        if node in in_place and type(node.operation) is Update:
+            in_place.add(node.uses[0].node)
     for position, node in enumerate(nodes):
-        if _is_local(node) and (type(node.operation) is not Update or node.uses[0].node in local):
+        is_update = type(node.operation) is Update
+        stays = is_update and (node in in_place or node.uses[0].node not in local)
+        if _is_local(node) and not stays:
             local[node] = position
     absorbed, passed = 0, set[Node]()
     for root in reversed(local):
