@@ -23,6 +23,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from tensoralg.planning.requests import Layout
+from tensoralg.planning.steps import VECTOR_ALIGNMENT
 
 LONGEST_EXACT = 8
 _SIMILAR = 1.75  # the ratio of two extents, at most
@@ -64,6 +65,20 @@ def wide_extents(extents: Sequence[int]) -> dict[int, int]:
     }
 
 
+def keeping_rows_odd(layouts: Sequence[Layout], extents: Sequence[int]) -> dict[int, int]:
+    """As `typical_extents`, but odd for the length of rows that end off a vector's boundary.
+
+    cuBLAS can take a hundred times as long on such rows of a half type, and the plan must know.
+    """
+    found = typical_extents(extents)
+    for layout in layouts:
+        for extent, stride in zip(layout.shape, layout.strides):
+            is_row = stride == layout.dtype.itemsize and len(layout.shape) > 1
+            if is_row and extent * stride % VECTOR_ALIGNMENT and found[extent] > _FIRST_WIDE:
+                found[extent] |= 1
+    return found
+
+
 def classed_count(layouts: Sequence[Layout]) -> int:
     """How many different extents could share a class with others."""
     extents = list({n for layout in layouts for n in layout.shape})
@@ -79,6 +94,8 @@ def class_bounds(typical: int) -> tuple[int, int]:
     """The least and greatest extents in the class of a typical long one."""
     if typical == _AROUND_LONGEST_EXACT:
         return _SHORTEST_SIMILAR, int(LONGEST_EXACT * _SIMILAR)
+    if typical % 2 and typical > _FIRST_WIDE:
+        return class_bounds(typical - 1)
     if typical % _FIRST_WIDE == 0:
         return _SHORTEST_SIMILAR if typical == _FIRST_WIDE else typical // 2 + 1, 2 * typical
     if typical % 3:

@@ -4,7 +4,7 @@ The planner is imported on first use, so a process that finds its families on di
 """
 
 from collections.abc import Hashable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 
 from tensoralg.arrays.protocols import Library, Runner
@@ -12,7 +12,8 @@ from tensoralg.caching import PLANS
 from tensoralg.engines.binders import Family
 from tensoralg.engines.errors import RouteError
 from tensoralg.engines.storage import remembered
-from tensoralg.planning.families import family_of
+from tensoralg.planning.dtypes import is_half
+from tensoralg.planning.families import family_of, keeping_rows_odd
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
 from tensoralg.runtime.devices import gpu
@@ -43,7 +44,10 @@ class Member:
         self.request, self.library, self.layouts, self.out = request, library, layouts, out
         self.device, self._alignments = device, alignments
         arrays = layouts if out is None else [*layouts, out]
-        self._key, self.numbers = family_of(arrays)
+        if len(layouts) == 2 and device.on_gpu and is_half(layouts[0].dtype):
+            self._key, self.numbers = family_of(arrays, partial(keeping_rows_odd, arrays))
+        else:
+            self._key, self.numbers = family_of(arrays)
         if len(layouts) > 2:
             self.request, self._key = economised(request, arrays, self._key, device)
 

@@ -8,7 +8,12 @@ from cpu.conftest import shrink
 from einsum.support import host
 
 import tensoralg as ta
+from tensoralg.api.einsum import EinsumArguments
+from tensoralg.arrays.host import HOST
 from tensoralg.caching import counts
+from tensoralg.planning.requests import Layout
+from tensoralg.runtime.devices import current_gpu
+from tensoralg.runtime.members import Member
 
 SEEDS = int(os.environ.get("FAMILY_SEEDS", "40"))
 DTYPES = ["float64", "float32", "complex128", "complex64", "int32", "int8"]
@@ -129,3 +134,30 @@ def test_sliding_windows_of_any_length(taps):
         wanted = np.einsum("cit,ct->ci", windows, weights)
         np.testing.assert_array_equal(ta.einsum("cit,ct->ci", windows, weights), wanted)
     assert not (counts - before)["calls planned alone"]
+
+
+def test_half_rows_of_odd_length_get_a_family_that_avoids_cublas():
+    def routes(depth):
+        layouts = [Layout.dense((rows, depth), np.dtype("float16")) for rows in (501, 503)]
+        request = EinsumArguments("ik,jk->ij").request(ta.settings.current())
+        member = Member(request, HOST, layouts, None, current_gpu())
+        return {step.route.engine for step in member.plan().program().instructions}
+
+    assert routes(16384) == {"blas"} and routes(16383) == routes(16382) == {"generated"}
+
+
+@pytest.mark.parametrize("depth", [17, 24, 31, 32, 33])
+def test_half_members_with_rows_of_any_length(cupy, depth):
+    a, b = np.random.default_rng(0).integers(-2, 3, (2, 21, depth)).astype("float16")
+    got = ta.einsum("ik,jk->ij", cupy.asarray(a), cupy.asarray(b))
+    np.testing.assert_array_equal(host(got), a @ b.T)
+
+
+def test_many_long_extents_share_few_families_on_a_gpu(cupy):
+    ta.clear_caches()
+    before, rng = counts["families planned"], np.random.default_rng(0)
+    for sizes in [(9, 12, 17, 20), (21, 10, 15, 18), (13, 22, 9, 16)]:
+        a, b, c, d = (rng.integers(-2, 3, (sizes[n], sizes[n - 1])) * 1.0 for n in (1, 2, 3, 0))
+        got = ta.einsum("ba,cb,dc,ad->ac", *map(cupy.asarray, (a, b, c, d)))
+        np.testing.assert_array_equal(host(got), np.einsum("ba,cb,dc,ad->ac", a, b, c, d))
+    assert counts["families planned"] - before <= 1

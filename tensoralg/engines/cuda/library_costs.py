@@ -40,6 +40,8 @@ def cublas_seconds(
         working = 0  # a large matrix times a vector has a kernel of its own
     elif product.count == 1 and not dtypes.is_half(stored):
         working = max(working, _long_sum_seconds(product))
+    elif dtypes.is_half(stored) and _alignment_share(product, hardware) < 1:
+        working = max(working, depth * Libraries.ODD_HALF_TERM_SECONDS)
     # An input that is reused along a loop is read again, from the cache if it is small.
     moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
     # A tile is written only after its sum is done, and little else happens meanwhile.
@@ -51,9 +53,6 @@ def cublas_seconds(
     slowdown = (
         Libraries.THIN_HALF_SLOWDOWN if dtypes.is_half(stored) and min(rows, columns) < 16 else 1
     )
-    if dtypes.is_half(stored) and (for_family or _alignment_share(product, hardware) < 1):
-        is_long_sum = product.count * rows * columns < Libraries.HALF_RESULTS_PER_TERM * depth
-        slowdown *= Libraries.ODD_HALF_SUM_SLOWDOWN if is_long_sum else 1
     start = calls * Libraries.CALL_SECONDS
     if for_family and product.count > 1:
         start += Libraries.NEW_BATCH_SECONDS
