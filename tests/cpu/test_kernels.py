@@ -11,7 +11,8 @@ import pytest
 import tensoralg as ta
 from cpu.support import check_into_guarded_view, expected, operands_of
 from tensoralg.engines.cpu import processor
-from tensoralg.engines.cpu.generated import compiler, route, search
+from tensoralg.engines.cpu.generated import compiler, route, search, tiles
+from tensoralg.engines.cpu.generated.tile_code import TileCode
 from tensoralg.kernels.cpu import runtime
 from tensoralg.kernels.cpu.product import ProductKernel
 from tensoralg.kernels.cpu.vectors import UNITS
@@ -186,6 +187,22 @@ def test_the_tiles_of_narrower_units(family, patched):
         subscripts, extents, _ = each.values
         operands = operands_of(subscripts, extents, ["float32", "complex128"][number % 2])
         check_into_guarded_view(subscripts, operands, number, engine="generated")
+
+
+@pytest.mark.skipif(processor.FAMILY == "neon", reason="needs x86")
+@pytest.mark.parametrize("dtype", ["float64", "float16", "complex64", "complex128"])
+@pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ik,jk->ij", "bikl,jblk->bij", "ki,kjl->ilj"])
+def test_factors_packed_in_strips(subscripts, dtype, patched):
+    ta.einsum("i->", np.ones(3), engine="generated")
+    patched.setattr(processor, "FAMILY", "avx2")
+    patched.setattr(tiles, "PANEL_BYTES", 2**17)
+    packed, pack = [], TileCode.in_strips
+    patched.setattr(TileCode, "in_strips", lambda *x: packed.append(pack(*x)) or packed[-1])
+    for seed, columns in ((None, 149), (None, 256), (1, 131), (2, 170)):
+        extents = {"i": 77, "j": columns, "k": 131, "l": 3, "b": 2}
+        operands = operands_of(subscripts, extents, dtype, seed)
+        check_into_guarded_view(subscripts, operands, seed or 0, engine="generated", threads=2)
+    assert any(packed)
 
 
 @pytest.mark.parametrize(

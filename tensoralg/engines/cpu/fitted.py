@@ -1,7 +1,7 @@
 """The measured constants of the CPU's cost models. Only speed and rounding depend on them.
 
-All come from ``benchmarks/cpu_routes.py`` on Zen 5 cores at 4.1 GHz. They are good to a factor of
-about two, and only rank the routes.
+All but `Avx2` come from ``benchmarks/cpu_routes.py`` on Zen 5 cores at 4.1 GHz.
+They are good to a factor of about two, and only rank the routes.
 """
 
 import math
@@ -21,6 +21,14 @@ class Kernels:
     ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
     FUNCTION_CYCLES = 20.0  # for exp and the like on a vector
     HANDOVER_CYCLES = 5000  # for another thread to join a job
+
+
+class Avx2:
+    """What differs with 16 short registers: from scans over 134 workloads on two Zen 3 cores."""
+
+    SHARE_OF_PANEL = 2  # such processors mostly have half the second cache
+    USES_WORTH_PACKING = 32
+    VECTORS_WORTH_STRIPS = 8  # a narrower factor stays in the first cache however it lies
 
 
 class NumPy:

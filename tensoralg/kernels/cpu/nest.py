@@ -4,7 +4,8 @@ The table starts with `HEADER` words: the run's length, and where these lists st
     rows      a byte offset for each input, and one for the output, padded to whole bands
     depths    a byte offset for each input
 Then comes a word for each tensor. For a scattered one it says where its offsets along the run
-are, padded by repeating the last. For the others it says how many bytes ahead to prefetch.
+are, padded by repeating the last. For an output in strips it gives the bytes from one vector to the
+next, for each lane. For the others it says how many bytes ahead to prefetch.
 """
 
 import functools
@@ -41,6 +42,7 @@ class NestKernel:
     folds_depth: bool = False  # the same for the depth
     band: int = 1  # rows whose runs are summed side by side
     shared: tuple[int, ...] = ()  # the inputs that are the same in all rows of a band
+    writes_strips: bool = False  # whether the output's vectors lie apart, as its word says
 
     def build(self) -> Kernel:
         return _Nest(self).build()
@@ -207,6 +209,9 @@ class _Nest:
                 )
         old = None if output.scale is None else self._read(-1, base, place, mask)
         result = numbers.hold(kernel, arithmetic.finish(output, total, old))
+        if spec.writes_strips:
+            kernel.elements(base, place * self._hints[-1], output.dtype).write(0, result, mask)
+            return
         if walk != SCATTERED:
             self._prefetch(-1, base, place)
             kernel.elements(base, 0, output.dtype).write(

@@ -12,16 +12,18 @@ The table starts with `HEADER` words, which say where these lists are:
     batches   offsets in left, right and output, and the number of valid lanes
     rows      for each microtile, its offsets in left and then those in output
     columns   for each microtile, its offsets in right, those in output, and the valid lanes
-    depths    offsets in left and right, one to prefetch from right, and two from left
+    depths    offsets in left and right; if it prefetches, one more in right and two in left
 Its next six words give the counts of the outer and inner loop over microtiles, and then how far
 each of the two moves in the rows and in the columns. The last is the length of a piece of the
 depths, which a microtile sums from zero and then adds to the output.
 """
 
 import contextlib
+import functools
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from operator import and_
 
 import numpy as np
 
@@ -34,7 +36,8 @@ from tensoralg.kernels.values import BOOL, Value, as_value, call, constant, pack
 from tensoralg.planning.dtypes import real_dtype
 from tensoralg.planning.steps import Formula
 
-HEADER, DEPTH_WORDS = 13, 5
+HEADER = 13
+_Masks = Sequence[Value | None]  # for each column
 _ON_BYTES = {"mul": "min", "min": "min", "add": "max", "max": "max"}
 _DEPTH_WORTH_A_PREFETCH = 24  # a shorter microtile ends before its output could arrive
 
@@ -42,6 +45,10 @@ _DEPTH_WORTH_A_PREFETCH = 24  # a shorter microtile ends before its output could
 def left_lines(rows: int, dtype: np.dtype) -> int:
     """How many lines of the next microtile's `left` are prefetched at each depth."""
     return 1 + (rows * dtype.itemsize > LINE_BYTES - 8)
+
+
+def depth_words(prefetches: bool) -> int:
+    return 5 if prefetches else 2
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,8 @@ class ProductKernel:
     lanes_in_left: bool
     masks_loads: bool
     skips_columns: bool
+    prefetches: bool = True  # the factors; the processor does that alone if `right` is in strips
+    has_masks: bool = True  # whether the processor's masked stores are as quick as others
 
     @property
     def is_interleaved(self) -> bool:
@@ -63,12 +72,21 @@ class ProductKernel:
         """
         return self.formula.dtype.kind == "c" and not self.lanes_in_left
 
+    def prefetched_bytes(self, column: int) -> Sequence[int]:
+        """Places in a vector of `right`. Short ones share lines, so the last asks for them all."""
+        nbytes = self.lanes * self.right_dtype.itemsize
+        if not self.prefetches:
+            return ()
+        if self.has_masks or nbytes >= LINE_BYTES:
+            return range(0, nbytes, LINE_BYTES)
+        return [nbytes - 1] * ((self.columns - 1 - column) * nbytes % LINE_BYTES == 0)
+
     def build(self) -> Kernel:
         kernel = HostBuilder()
         table, header = kernel.table(HEADER)
         batches, batches_end, depths, depths_end, rows_at, columns_at = header[:6]
         outer_count, inner_count, row_outer, row_inner, column_outer, column_inner = header[6:12]
-        piece = header[12]
+        piece, shortest = header[12], depth_words(self.prefetches) * _DEPTH_WORTH_A_PREFETCH
         with kernel.loop(batches_end, batches, 4, hint="batch") as batch:
             *offsets, batch_lanes = kernel.words(kernel.advance(table, batch), 4)
             tensors = [kernel.advance(kernel.tensor(i), x) for i, x in enumerate(offsets)]
@@ -77,12 +95,16 @@ class ProductKernel:
                 columns = columns_at + outer * column_outer + inner * column_inner
                 row_list, column_list = (kernel.advance(table, x) for x in (rows, columns))
                 microtile = _Microtile(self, kernel, row_list, column_list, batch_lanes)
-                with kernel.when(depths_end - depths >= DEPTH_WORDS * _DEPTH_WORTH_A_PREFETCH):
+                with kernel.when(depths_end - depths >= shortest):
                     microtile.prefetch(tensors[2])
-                with kernel.loop(depths_end, depths, piece, hint="piece") as start:
-                    stop = select(start + piece < depths_end, start + piece, depths_end)
-                    totals = microtile.multiply(tensors[0], tensors[1], table, start, stop)
-                    microtile.write(tensors[2], totals, kernel.continues_sums() | (start > depths))
+                for masks in microtile.masks():
+                    with kernel.loop(depths_end, depths, piece, hint="piece") as start:
+                        stop = select(start + piece < depths_end, start + piece, depths_end)
+                        totals = microtile.multiply(
+                            tensors[0], tensors[1], table, (start, stop), masks
+                        )
+                        adds = kernel.continues_sums() | (start > depths)
+                        microtile.write(tensors[2], totals, adds, masks)
         return kernel.finished("product")
 
 
@@ -96,7 +118,7 @@ class _Microtile:
         batch_lanes: Value,
     ) -> None:
         self._spec, self._kernel, self._rows, self._columns = spec, kernel, rows, columns
-        self._parts = parts = 1 + spec.is_interleaved
+        self._parts = 1 + spec.is_interleaved
         self._dtype, self._right_dtype = spec.formula.dtype, spec.right_dtype
         if spec.is_interleaved:
             self._dtype = self._right_dtype = real_dtype(self._dtype)
@@ -106,14 +128,26 @@ class _Microtile:
             formula = Formula(
                 self._dtype, _ON_BYTES[str(formula.combine)], _ON_BYTES[formula.reduce]
             )
-        self._lanes = spec.lanes * parts
+        self._lanes = spec.lanes * self._parts
         self._arithmetic = kernel.arithmetic(formula)
-        if spec.lanes_in_left:
-            self._masks = [kernel.let(first_lanes(batch_lanes, self._lanes))] * spec.columns
-        else:
-            counts = kernel.words(columns, spec.columns, 2 * spec.columns)
-            self._masks = [kernel.let(first_lanes(x * parts, self._lanes)) for x in counts]
+        self._counts = [batch_lanes]
+        if not spec.lanes_in_left:
+            self._counts = kernel.words(columns, spec.columns, 2 * spec.columns)
         self._offsets = kernel.words(columns, spec.columns, spec.columns)  # in the output
+
+    def masks(self) -> Iterator[_Masks]:
+        """Runs the caller's body. Where masks are slow, whole vectors get a copy without them."""
+        spec, kernel = self._spec, self._kernel
+        with contextlib.ExitStack() as branch:
+            if not spec.has_masks:
+                is_whole = kernel.let(
+                    functools.reduce(and_, [x >= spec.lanes for x in self._counts])
+                )
+                with kernel.when(is_whole):
+                    yield [None] * spec.columns
+                branch.enter_context(kernel.when(is_whole.equals(False)))
+            masks = [kernel.let(first_lanes(x * self._parts, self._lanes)) for x in self._counts]
+            yield masks * (spec.columns // len(masks))
 
     def _own_columns(self, count: int) -> Iterator[int]:
         """Runs the caller's body for each column, until one only repeats the one before."""
@@ -126,18 +160,18 @@ class _Microtile:
                 yield column
 
     def multiply(
-        self, left: Buffer, right: Buffer, table: Buffer, start: Value, stop: Value
+        self, left: Buffer, right: Buffer, table: Buffer, piece: tuple[Value, Value], masks: _Masks
     ) -> list[Number]:
         spec, kernel, dtype, lanes = self._spec, self._kernel, self._dtype, self._lanes
         lefts = [kernel.advance(left, x) for x in kernel.words(self._rows, spec.rows)]
         rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
-        masks = [mask if spec.masks_loads else None for mask in self._masks]
+        masks = [mask if spec.masks_loads else None for mask in masks]
         totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
         sources = list(itertools.product(lefts, range(self._parts)))
 
         def vector(column: int, offset: Value, ahead: Value) -> Number:
-            for line in range(0, spec.lanes * spec.right_dtype.itemsize, LINE_BYTES):
-                kernel.prefetch(rights[column], ahead + line)
+            for byte in spec.prefetched_bytes(column):
+                kernel.prefetch(rights[column], ahead + byte)
             elements = kernel.elements(rights[column], offset, self._right_dtype)
             stored = elements.read(0, lanes, masks[column])
             return numbers.hold(kernel, numbers.convert(stored, dtype))
@@ -148,11 +182,12 @@ class _Microtile:
             read = elements.read(0, lanes, masks[0]) if spec.lanes_in_left else elements.read(part)
             return numbers.hold(kernel, tuple(as_value(x, x.type.times(lanes)) for x in read))
 
-        with kernel.loop(stop, start, DEPTH_WORDS, hint="depth") as depth:
+        with kernel.loop(piece[1], piece[0], depth_words(spec.prefetches), hint="depth") as depth:
             entry = kernel.advance(table, depth)
-            for line in range(left_lines(spec.rows, spec.formula.dtype)):
+            for line in range(left_lines(spec.rows, spec.formula.dtype) * spec.prefetches):
                 kernel.prefetch(lefts[0], kernel.load(entry, 3 + line), level=2)
-            in_left, in_right, ahead = kernel.words(entry, 3)
+            in_left, in_right = kernel.words(entry, 2)
+            ahead = kernel.load(entry, 2) if spec.prefetches else in_right
             if spec.skips_columns:
                 factors = [factor(row, in_left) for row in range(len(totals))]
                 for column in self._own_columns(spec.columns):
@@ -187,10 +222,10 @@ class _Microtile:
                     kernel.prefetch(base, offset + line, level=2)
             kernel.prefetch(base, offsets[-1] + (nbytes - 1), level=2)
 
-    def write(self, output: Buffer, totals: list[Number], adds: Value) -> None:
+    def write(self, output: Buffer, totals: list[Number], adds: Value, masks: _Masks) -> None:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
-        places = [(base, *column) for base in rows for column in zip(self._offsets, self._masks)]
+        places = [(base, *column) for base in rows for column in zip(self._offsets, masks)]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
             for total, (base, offset, mask) in zip(totals, places):
@@ -201,7 +236,7 @@ class _Microtile:
             total, offset = totals[row * spec.columns + column], self._offsets[column]
             if spec.formula.dtype.kind == "b":
                 total = (select(total[0] > 1, 1, total[0]),)
-            kernel.elements(rows[row], offset, self._dtype).write(0, total, self._masks[column])
+            kernel.elements(rows[row], offset, self._dtype).write(0, total, masks[column])
 
         # Stores that go beyond the cache are quicker with no branch among them.
         is_whole = constant(True, BOOL)

@@ -5,6 +5,7 @@ along the target's. The table starts with `HEADER` words: each run's length, and
     offsets in the target of the source's run, and the reverse, padded to whole microtiles
     rows, with an offset in the source and one in the target
 The last three words say where the rows end, and how many bytes ahead to prefetch in each tensor.
+For a target in strips, the last gives the bytes from one vector to the next, for each lane.
 """
 
 from collections.abc import Sequence
@@ -26,6 +27,7 @@ class TransposeKernel:
     target: Access
     source_lanes: int
     target_lanes: int
+    writes_strips: bool = False
 
     def build(self) -> Kernel:
         kernel = HostBuilder()
@@ -33,6 +35,7 @@ class TransposeKernel:
         table, header = kernel.table(HEADER)
         source_length, target_length, in_target, in_source, rows, rows_end = header[:6]
         source_ahead, target_ahead = header[6:]
+        step = target_ahead if self.writes_strips else self.target.dtype.itemsize
         with kernel.loop(rows_end, rows, 2, hint="row") as row:
             offsets = kernel.words(kernel.advance(table, row), 2)
             source, target = (kernel.advance(kernel.tensor(i), x) for i, x in enumerate(offsets))
@@ -54,12 +57,13 @@ class TransposeKernel:
                     terms.append(arithmetic.term(self.source, stored))
                 turned = zip(*[_transposed(kernel, part) for part in zip(*terms)])
                 mask = kernel.let(first_lanes(target_length - down, self.target_lanes))
-                base = kernel.advance(target, down * self.target.dtype.itemsize)
+                base = kernel.advance(target, down * step)
                 places = kernel.advance(table, in_target + across)
                 for lane, vector in enumerate([numbers.hold(kernel, x) for x in turned]):
                     with kernel.when(remaining > lane):
                         offset = kernel.load(places, lane)
-                        kernel.prefetch(base, offset + target_ahead, level=2)
+                        if not self.writes_strips:
+                            kernel.prefetch(base, offset + target_ahead, level=2)
                         elements = kernel.elements(base, offset, self.target.dtype)
                         arithmetic.write_result(self.target, elements, 0, vector, mask)
         return kernel.finished("transpose")

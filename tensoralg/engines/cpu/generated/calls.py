@@ -59,8 +59,10 @@ class NestCall:
         formula, roles = _as_bits(self.formula, self.views, self.has_depth)
         walks = self._walks(tile)
         lanes = unit.working_lanes(formula.dtype)
-        band = self._band(tile)
-        if nest.SCATTERED in walks or max(walks) > nest.CONTIGUOUS:
+        band, strips = self._band(tile), self.views[-1].strips
+        if strips:
+            lanes, unroll = strips.lanes, 1
+        elif nest.SCATTERED in walks or max(walks) > nest.CONTIGUOUS:
             lanes, unroll = min(lanes, _MOST_SCATTERED_LANES), 0
         elif band > 1 or self._is_long():
             unroll = 2
@@ -85,6 +87,7 @@ class NestCall:
             folds_depth,
             band,
             (*shared,),
+            strips is not None,
         )
 
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:
@@ -96,7 +99,9 @@ class NestCall:
         depth = [mode for mode in modes if mode not in output.strides]
         length, band, hints = typical(size(run, tile)), self._band(tile), []
         for view, walk in zip(views, self._walks(tile)):
-            if walk == nest.SCATTERED:
+            if view.strips:
+                hints.append(view.strips.step)
+            elif walk == nest.SCATTERED:
                 hints.append(lists.offsets(run, extents, [view], _MOST_SCATTERED_LANES)[0])
             elif output.moves_along(run):
                 hints.append(_next_rows(view, length, rows, typical(size(depth, tile))))
@@ -155,7 +160,8 @@ class TransposeCall:
 
     def kernel(self, unit: VectorUnit, tile: Extents) -> KernelSpec:
         formula, (source, target) = _as_bits(self.formula, self.views, False)
-        return transpose.TransposeKernel(formula, source, target, *self.lanes)
+        in_strips = self.views[1].strips is not None
+        return transpose.TransposeKernel(formula, source, target, *self.lanes, in_strips)
 
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:
         source, target = self.views
@@ -169,7 +175,9 @@ class TransposeCall:
             lists.offsets(down, extents, [source], self.lanes[1])[0],
             *lists.offsets(rows, extents, self.views),
             _distance_ahead(source, tile, across, down, self.lanes[1]),
-            _distance_ahead(target, tile, down, across, self.lanes[0]),
+            target.strips.step
+            if target.strips
+            else _distance_ahead(target, tile, down, across, self.lanes[0]),
         ]
 
 
@@ -240,7 +248,15 @@ class ProductCall:
         masks = unit.has_masks or not right.is_temporary or (in_left and not left.is_temporary)
         skips = skips_columns(unit, self.formula, self.microtile, in_left)
         return product.ProductKernel(
-            self.formula, right.dtype, *self.microtile, self.lanes, in_left, masks, skips
+            self.formula,
+            right.dtype,
+            *self.microtile,
+            self.lanes,
+            in_left,
+            masks,
+            skips,
+            right.strips is None,
+            unit.has_masks,
         )
 
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:
@@ -268,7 +284,7 @@ class ProductCall:
             lists.tiled(row_list, height)[0],
             lists.tiled(column_list, width)[0],
             *order,
-            ceil_div(size(depth, tile), pieces) * product.DEPTH_WORDS,
+            ceil_div(size(depth, tile), pieces) * product.depth_words(right.strips is None),
         ]
 
     def _depths(
@@ -279,6 +295,8 @@ class ProductCall:
         batch, rows, columns, depth = grouped(left, right, output, tile, self.run)
         runs = (self.run, ()) if left.moves_along(self.run) else ((), self.run)
         in_left, in_right = (Column.of(view, depth, extents) for view in (left, right))
+        if right.strips:
+            return [(in_left, 1), (in_right, 1)]
         row_offsets = Column.of(left, rows, tile)
         row_microtiles = ceil_div(typical(row_offsets.length), height)
         batches = self._vectors(runs[0], batch, tile, [left, right])
@@ -306,9 +324,10 @@ class ProductCall:
         """For each vector its offset in each view, and how many elements its run has left."""
         length = size(run, extents)
         count = ceil_div(length, self.lanes)
+        steps = [x.strips.step if x.strips else x.dtype.itemsize for x in views]
         columns = [
-            Column(((count, self.lanes * x.dtype.itemsize), *Column.of(x, others, extents).axes))
-            for x in views
+            Column(((count, self.lanes * step), *Column.of(x, others, extents).axes))
+            for x, step in zip(views, steps)
         ]
         remaining = Column(((count, -self.lanes), *[(extents[m], 0) for m in others]), length)
         return [*columns, remaining]

@@ -27,6 +27,7 @@ _MICROTILES = (
 _COMPLEX_MICROTILES = ((3, 4), (6, 1), (2, 4), (1, 4), (3, 2), (6, 2), (4, 3), (2, 5), (2, 2))
 _SQUARE_MICROTILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
 _COMMON_MICROTILES = 4
+MOST_TURNED_LANES = 16  # a side of the microtile of a transpose
 _SKIPPED_COLUMN_CYCLES = 3  # to load its offsets and its mask
 _RARITY = 0.01  # what each place in those lists counts for, so that near ties need no new kernel
 
@@ -131,7 +132,7 @@ def transposed_microtile(
     unit: VectorUnit, dtype: np.dtype, lengths: tuple[int, int]
 ) -> tuple[float, int, int]:
     """The cycles to turn a matrix with runs of these lengths, and the sides of its microtiles."""
-    full = min(16, unit.lanes(dtype))
+    full = min(MOST_TURNED_LANES, unit.lanes(dtype))
     across = min(4, full) if lengths[0] <= 4 else full
     down = min(4, full) if lengths[1] <= 4 and across == full else full
     parts, narrow = numbers.parts(dtype), min(across, down)

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensoralg.caching import PLANS
+from tensoralg.engines.cpu.fitted import Avx2
 from tensoralg.engines.cpu.generated import costs, nests, products, tiles
 from tensoralg.engines.cpu.generated.tile_code import TileCode
 from tensoralg.engines.cpu.generated.tiles import Demands, Tile
@@ -51,7 +52,8 @@ class _Search:
         self._common_only = cycles < _WORTH_RARE_KERNELS_CYCLES
         tasks = min(_TASKS_PER_CORE * cores, int(cycles / TASK_CYCLES)) if cores > 1 else 1
         tasks = round_up(tasks, cores) if tasks > cores else max(tasks, 1)
-        self._demands = Demands(lanes, step.formula.dtype, cores, tasks, machine.panel_bytes)
+        panel = machine.panel_bytes // (Avx2.SHARE_OF_PANEL if unit.family == "avx2" else 1)
+        self._demands = Demands(lanes, step.formula.dtype, cores, tasks, panel, machine.panel_bytes)
 
     def tilings(self) -> Iterator[Tiling | None]:
         *inputs, output = self._views
@@ -180,7 +182,7 @@ class _Search:
         """Whether the intermediates would leave the cache, at a cost that shows beside the rest."""
         sizes = [self._step.size(kept) for _, _, kept in self._operations[:-1]]
         nbytes = sum(sizes) * self._formula.dtype.itemsize
-        return nbytes > self._machine.panel_bytes and 2 * nbytes > self._cycles
+        return nbytes > self._demands.panel_bytes and 2 * nbytes > self._cycles
 
     def _chains(self) -> Iterator[Tiling | None]:
         """All operations of the path on one tile, with intermediates as temporaries."""

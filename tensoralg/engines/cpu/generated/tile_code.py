@@ -21,6 +21,7 @@ from tensoralg.engines.cpu.generated.calls import (
 from tensoralg.engines.cpu.generated.views import (
     FAR_BYTES,
     Extents,
+    Strips,
     View,
     common_start,
     modes_of,
@@ -67,7 +68,11 @@ class TileCode:
             if mode not in strides:
                 strides[mode] = stride
                 stride *= self.tile[mode]
-        self.temporaries.append(round_up((stride + self.lanes) * dtype.itemsize, LINE_BYTES))
+        return self._reserved(strides, stride + self.lanes)
+
+    def _reserved(self, strides: dict[int, int], elements: int) -> View:
+        dtype = self.formula.dtype
+        self.temporaries.append(round_up(elements * dtype.itemsize, LINE_BYTES))
         return View(self._tensors + len(self.temporaries) - 1, strides, dtype, is_temporary=True)
 
     def add(self, cycles: float, call: Call) -> None:
@@ -157,6 +162,31 @@ class TileCode:
         staged = self.temporary([*inner, *view.strides], run)
         self.copy(view, staged, self.formula)
         return staged
+
+    def in_strips(self, view: View, run: Modes, depth: Sequence[int], lanes: int) -> View | None:
+        """A copy that a product reads in order, or None if that takes more than one pass."""
+        tile, dtype = self.tile, self.formula.dtype
+        across = view.run(tile, [mode for mode in view.strides if mode not in run])
+        is_cut = any(tile[mode] != self._extents[mode] for mode in run[:-1])
+        if is_cut or not (across or view.follows(run, tile)):
+            return None
+        strip = (ceil_div(size(depth, tile) * lanes * dtype.itemsize, LINE_BYTES) | 1) * LINE_BYTES
+        others = [mode for mode in view.strides if mode not in (*run, *depth)]
+        matrix = ceil_div(size(run, tile), lanes) * strip // dtype.itemsize
+        strides = {
+            mode: first * size(modes[:place], tile)
+            for modes, first in ((run, 1), (depth, lanes), (others, matrix))
+            for place, mode in enumerate(modes)
+        }
+        packed = self._reserved(strides, matrix * size(others, tile))
+        packed.strips, views = Strips(lanes, strip // lanes), (view, packed)
+        call: Call = NestCall(views, self.formula, run, False)
+        if across:
+            lengths = typical(size(across, tile)), lanes
+            side = costs.transposed_microtile(self.unit, dtype, lengths)[1]
+            call = TransposeCall(views, self.formula, (across, run), (side, lanes))
+        self.add(self.staging_cycles(view, run), call)
+        return packed
 
     def walk_cycles(
         self,

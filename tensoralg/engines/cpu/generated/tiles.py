@@ -33,7 +33,8 @@ class Demands:
     dtype: np.dtype  # the compute type
     cores: int
     tasks: int  # as many as are worth having
-    panel_bytes: int
+    panel_bytes: int  # for what a tile reads again and again
+    stream_bytes: int  # the same for what it reads once, which need not stay in the cache
 
     @property
     def itemsize(self) -> int:
@@ -46,7 +47,7 @@ class Demands:
     @property
     def chunk_bytes(self) -> int:
         """The least that is read in one place, where the layout allows."""
-        return max(self.panel_bytes // 2048, 32)
+        return max(self.stream_bytes // 2048, 32)
 
     @property
     def depth(self) -> int:
@@ -141,7 +142,7 @@ def nest_tile(views: Sequence[View], extents: Extents, run: Modes, demands: Dema
     tile, large, output = Tile(extents), _large(views, extents), views[-1]
     modes = modes_of([*large, *views], extents)
     room = min(
-        demands.panel_bytes // 4 // demands.itemsize,
+        demands.stream_bytes // 4 // demands.itemsize,
         ceil_div(size(modes, extents), demands.tasks),
     )
     summed = [mode for mode in modes if mode not in output.strides]

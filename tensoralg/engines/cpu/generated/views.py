@@ -13,6 +13,14 @@ FAR_BYTES = 2**21  # a larger tensor is in no cache of one core
 LONG_RUN_BYTES = 2048
 
 
+@dataclass(frozen=True, slots=True)
+class Strips:
+    """How a packed factor lies: each vector of its run is followed by those of all other depths."""
+
+    lanes: int
+    step: int  # the bytes from one vector of the run to the next, for each lane
+
+
 @dataclass(slots=True, eq=False)  # not frozen, which would make it slow to build
 class View:
     """Buffers number a step's tensors, and after them a thread's temporaries."""
@@ -23,6 +31,7 @@ class View:
     unary: str | None = None
     scale: int | None = None
     is_temporary: bool = False
+    strips: Strips | None = None
 
     @staticmethod
     def of(tensor: Access, buffer: int) -> "View":
