@@ -10,11 +10,14 @@ from tensoralg.kernels.values import INT64, Type, Value
 # A way into a block: the block that it comes from, and what the variables hold there.
 _Edge = tuple[str, list[str]]
 _ORDER = "seq_cst, align 8"
+_MOST_STORES_IN_HALVES = 9  # each takes a millisecond to compile
 
 
 def source(kernel: ir.Kernel, unit: VectorUnit, triple: str) -> str:
     """A module with one function, whose first argument is the address of the parameters."""
-    printer = _Printer(unit, is_arm=triple.startswith(("aarch64", "arm64")))
+    masked = [x for x in _all(kernel.body) if isinstance(x, ir.Store) and x.valid is not None]
+    in_halves = unit.family == "avx2" and len(masked) <= _MOST_STORES_IN_HALVES
+    printer = _Printer(unit, triple.startswith(("aarch64", "arm64")), in_halves)
     printer.statements(kernel.body)
     arguments = ", ".join(f"i64 %argument{position}" for position in range(MOST_ARGUMENTS))
     bits = 8 * unit.nbytes
@@ -30,9 +33,9 @@ def source(kernel: ir.Kernel, unit: VectorUnit, triple: str) -> str:
 
 
 class _Printer(Instructions):
-    def __init__(self, unit: VectorUnit, is_arm: bool) -> None:
+    def __init__(self, unit: VectorUnit, is_arm: bool, stores_in_halves: bool) -> None:
         super().__init__()
-        self._unit, self._is_arm = unit, is_arm
+        self._unit, self._is_arm, self._stores_in_halves = unit, is_arm, stores_in_halves
         self.names = {f"argument{n}": f"%argument{n}" for n in range(MOST_ARGUMENTS)}
         self.result = "i64 0"
         self._loops: list[tuple[str, list[Value], list[_Edge]]] = []
@@ -102,6 +105,8 @@ class _Printer(Instructions):
         def partial() -> str:
             if lanes == 1:
                 return "zeroinitializer"
+            if stored is not None and self._stores_in_halves:
+                return self._store_in_halves(address, of_type, stored, mask)
             where = [("ptr", address), ("i32", "1"), (f"<{lanes} x i1>", mask)]
             suffix = f"{type_suffix(of_type)}.p0"
             if stored is None:
@@ -123,10 +128,33 @@ class _Printer(Instructions):
         results = []
         for block, access in zip(blocks, (whole, partial)):
             self.begin(block)
-            results.append(f"[{access()}, %{block}]")
+            results.append(f"[{access()}, %{self.block}]")
             self.lines.append(f"br label %{after}")
         self.begin(after)
         return self.emit(f"phi {text} {', '.join(results)}") if stored is None else ""
+
+    def _store_in_halves(self, address: str, of_type: Type, vector: str, mask: str) -> str:
+        """The first few lanes, a power of two at a time. A masked store is slow on Zen 3."""
+        lanes, element = of_type.lanes, type_text(of_type.times(1))
+        word = f"i{lanes}"
+        flags = self.emit(f"bitcast <{lanes} x i1> {mask} to {word}")
+        count = self.external(word, f"llvm.ctpop.{word}", [(word, flags)])
+        while lanes > 1:
+            half, whole = lanes // 2, of_type.times(lanes)
+            low, high = (
+                self._shuffle(vector, "poison", whole, range(x, x + half)) for x in (0, half)
+            )
+            is_due = self.emit(f"icmp ne {word} {self.emit(f'and {word} {count}, {half}')}, 0")
+            before, due, after = self.block, self.fresh("half"), self.fresh("after")
+            self.lines.append(f"br i1 {is_due}, label %{due}, label %{after}")
+            self.begin(due)
+            self.lines.append(f"store <{half} x {element}> {low}, ptr {address}, align 1")
+            further = self.emit(f"getelementptr {element}, ptr {address}, i64 {half}")
+            self.lines.append(f"br label %{after}")
+            self.begin(after)
+            vector = self.emit(f"phi <{half} x {element}> [{high}, %{due}], [{low}, %{before}]")
+            address, lanes = self.emit(f"phi ptr [{further}, %{due}], [{address}, %{before}]"), half
+        return ""
 
     def _loop(self, loop: ir.Loop) -> None:
         """Tested before the first pass and then at the bottom, so that a pass has one branch."""
@@ -221,14 +249,19 @@ class _Printer(Instructions):
             self.names[variable.arguments[0]] = result
 
 
-def _targets(body: Sequence[ir.Statement]) -> Iterator[Value]:
+def _all(body: Sequence[ir.Statement]) -> Iterator[ir.Statement]:
     for statement in body:
+        yield statement
+        if isinstance(statement, ir.Loop | ir.When):
+            yield from _all(statement.body)
+
+
+def _targets(body: Sequence[ir.Statement]) -> Iterator[Value]:
+    for statement in _all(body):
         if isinstance(statement, ir.Assign):
             yield statement.target
         elif isinstance(statement, ir.Intrinsic):
             yield from statement.variables
-        elif isinstance(statement, ir.Loop | ir.When):
-            yield from _targets(statement.body)
 
 
 def _phis(variables: Sequence[Value], names: Sequence[str], edges: Sequence[_Edge]) -> list[str]:

@@ -97,14 +97,13 @@ class ProductKernel:
                 microtile = _Microtile(self, kernel, row_list, column_list, batch_lanes)
                 with kernel.when(depths_end - depths >= shortest):
                     microtile.prefetch(tensors[2])
-                for masks in microtile.masks():
+                for masks in microtile.masks() if self.masks_loads else [[None] * self.columns]:
                     with kernel.loop(depths_end, depths, piece, hint="piece") as start:
                         stop = select(start + piece < depths_end, start + piece, depths_end)
-                        totals = microtile.multiply(
-                            tensors[0], tensors[1], table, (start, stop), masks
-                        )
+                        totals = microtile.multiply(tensors, table, (start, stop), masks)
                         adds = kernel.continues_sums() | (start > depths)
-                        microtile.write(tensors[2], totals, adds, masks)
+                        for stored in [masks] if self.masks_loads else microtile.masks():
+                            microtile.write(tensors[2], totals, adds, stored)
         return kernel.finished("product")
 
 
@@ -160,12 +159,11 @@ class _Microtile:
                 yield column
 
     def multiply(
-        self, left: Buffer, right: Buffer, table: Buffer, piece: tuple[Value, Value], masks: _Masks
+        self, tensors: Sequence[Buffer], table: Buffer, piece: tuple[Value, Value], masks: _Masks
     ) -> list[Number]:
         spec, kernel, dtype, lanes = self._spec, self._kernel, self._dtype, self._lanes
-        lefts = [kernel.advance(left, x) for x in kernel.words(self._rows, spec.rows)]
-        rights = [kernel.advance(right, x) for x in kernel.words(self._columns, spec.columns)]
-        masks = [mask if spec.masks_loads else None for mask in masks]
+        lefts = [kernel.advance(tensors[0], x) for x in kernel.words(self._rows, spec.rows)]
+        rights = [kernel.advance(tensors[1], x) for x in kernel.words(self._columns, spec.columns)]
         totals = [[self._arithmetic.new_total(lanes) for _ in rights] for _ in lefts * self._parts]
         sources = list(itertools.product(lefts, range(self._parts)))
 
@@ -226,6 +224,7 @@ class _Microtile:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
         places = [(base, *column) for base in rows for column in zip(self._offsets, masks)]
+        totals = [tuple(map(kernel.variable, total)) for total in totals]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
             for total, (base, offset, mask) in zip(totals, places):

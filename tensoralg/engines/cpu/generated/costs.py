@@ -26,6 +26,11 @@ _MICROTILES = (
 )
 _COMPLEX_MICROTILES = ((3, 4), (6, 1), (2, 4), (1, 4), (3, 2), (6, 2), (4, 3), (2, 5), (2, 2))
 _SQUARE_MICROTILES = ((4, 4), (2, 2), (1, 4), (3, 3), (5, 5))  # for lanes in both factors
+# AVX2's own, for real and complex numbers. Beyond eight rows their addresses would spill.
+_AVX2_MICROTILES = (
+    ((6, 2), (8, 1), (4, 3), (3, 3), (2, 4), (3, 1), (1, 4), (5, 2)),
+    ((3, 2), (4, 1), (2, 2), (1, 4), (2, 1)),
+)
 _COMMON_MICROTILES = 4
 MOST_TURNED_LANES = 16  # a side of the microtile of a transpose
 _SKIPPED_COLUMN_CYCLES = 3  # to load its offsets and its mask
@@ -87,15 +92,10 @@ def best_microtile(
     vector_registers = 1 if is_interleaved else parts
     # Arithmetic with many steps needs registers of its own, and is slow to compile many times over.
     most = 4 if term > Kernels.FUNCTION_CYCLES else unit.registers
+    oblong = _AVX2_MICROTILES if unit.family == "avx2" else (_MICROTILES, _COMPLEX_MICROTILES)
     microtiles = [
         (height, width)
-        for height, width in (
-            _SQUARE_MICROTILES
-            if is_square
-            else _COMPLEX_MICROTILES
-            if is_interleaved
-            else _MICROTILES
-        )
+        for height, width in (_SQUARE_MICROTILES if is_square else oblong[is_interleaved])
         if _registers(formula, (height, width), is_square)[0] <= unit.registers
         and height * width <= most
     ] or [(1, 2)]
