@@ -244,8 +244,10 @@ class ProductCall:
     def kernel(self, unit: VectorUnit, tile: Extents) -> KernelSpec:
         left, right, _ = self.views
         in_left = left.moves_along(self.run)
-        # Temporaries are padded, so a vector may overhang their rows.
-        masks = unit.has_masks or not right.is_temporary or (in_left and not left.is_temporary)
+        # Temporaries are padded, so a vector may overhang their rows. On x86 that saves too little
+        # to repay compiling another kernel.
+        is_padded = right.is_temporary and (left.is_temporary or not in_left)
+        masks = right.strips is None and not (is_padded and unit.family == "neon")
         skips = skips_columns(unit, self.formula, self.microtile, in_left)
         return product.ProductKernel(
             self.formula,
