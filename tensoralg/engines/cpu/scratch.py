@@ -54,6 +54,10 @@ class Store:
         is_huge = _HUGE_PAGE_BYTES // 4 <= nbytes <= self._most_bytes
         alignment = _HUGE_PAGE_BYTES if is_huge else _LINE_BYTES
         nbytes += -nbytes % alignment
+        if is_huge:
+            # glibc reuses blocks up to the largest size that has been freed. NumPy's einsum frees
+            # its temporaries, so keeping ours would leave the program's other calls fresh pages.
+            np.empty(nbytes + alignment, np.uint8)
         whole = np.empty(nbytes + alignment, np.uint8)
         address = whole.ctypes.data
         start = -address % alignment
