@@ -24,9 +24,10 @@ class Kernels:
 
 
 class Avx2:
-    """What differs with 16 short registers: from scans over 134 workloads on two Zen 3 cores."""
+    """What differs with 16 short registers: from scans over 194 workloads on two Zen 3 cores."""
 
-    SHARE_OF_PANEL = 2  # such processors mostly have half the second cache
+    PANEL_DIVISOR = 2  # such processors mostly have half the second cache
+    PANEL_PER_DEPTH = 2000  # beyond about 130 terms, a microtile's lines overflow the first cache
     USES_WORTH_PACKING = 32
     VECTORS_WORTH_STRIPS = 8  # a narrower factor stays in the first cache however it lies
 

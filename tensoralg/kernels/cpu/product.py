@@ -224,7 +224,6 @@ class _Microtile:
         spec, kernel, arithmetic = self._spec, self._kernel, self._arithmetic
         rows = [kernel.advance(output, x) for x in kernel.words(self._rows, spec.rows, spec.rows)]
         places = [(base, *column) for base in rows for column in zip(self._offsets, masks)]
-        totals = [tuple(map(kernel.variable, total)) for total in totals]
         # All loads come before any store, or a repeated row would be added twice.
         with kernel.when(adds):
             for total, (base, offset, mask) in zip(totals, places):

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tensoralg.caching import PLANS
-from tensoralg.engines.cpu.fitted import Avx2
 from tensoralg.engines.cpu.generated import costs, nests, products, tiles
 from tensoralg.engines.cpu.generated.tile_code import TileCode
 from tensoralg.engines.cpu.generated.tiles import Demands, Tile
@@ -52,8 +51,9 @@ class _Search:
         self._common_only = cycles < _WORTH_RARE_KERNELS_CYCLES
         tasks = min(_TASKS_PER_CORE * cores, int(cycles / TASK_CYCLES)) if cores > 1 else 1
         tasks = round_up(tasks, cores) if tasks > cores else max(tasks, 1)
-        panel = machine.panel_bytes // (Avx2.SHARE_OF_PANEL if unit.family == "avx2" else 1)
-        self._demands = Demands(lanes, step.formula.dtype, cores, tasks, panel, machine.panel_bytes)
+        self._demands = Demands(
+            lanes, step.formula.dtype, cores, tasks, machine.panel_bytes, unit.family == "avx2"
+        )
 
     def tilings(self) -> Iterator[Tiling | None]:
         *inputs, output = self._views
@@ -151,18 +151,18 @@ class _Search:
         But a little packing costs less than threads that write to the same lines.
         """
         tile, extents = code.tile, self._extents
+        output, guides = self._views[-1], sorted(self._views, key=lambda x: x.nbytes(extents))[::-1]
         packed = [
             x.views[0] for x in code.calls if len(x.views) == 2 and not x.views[0].is_temporary
         ]
-
-        written = self._views[-1].size(tile)
-        packed = [x for x in packed if _WRITES_PER_PACKED * x.size(tile) > written]
+        packed = [x for x in packed if _WRITES_PER_PACKED * x.size(tile) > output.size(tile)]
+        if tile.count(self._step.summed) != 1:  # each tile packs anew, and writes the output again
+            packed, guides = [], [output, *guides]
 
         def rank(mode: int) -> tuple[bool, int]:
             sizes = [typical(x.size(tile)) for x in packed if mode in x.strides]
             return mode in self._step.output.modes, sum(sizes)
 
-        guides = sorted(self._views, key=lambda view: view.nbytes(extents))[::-1]
         cut = [mode for mode in modes_of(guides, extents) if tile[mode] != extents[mode]]
         return tuple(sorted(cut, key=rank))
 

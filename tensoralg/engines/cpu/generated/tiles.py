@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensoralg.engines.cpu.fitted import Avx2
 from tensoralg.engines.cpu.generated.calls import BAND_ROWS, grouped
 from tensoralg.engines.cpu.generated.products import Lanes
 from tensoralg.engines.cpu.generated.views import Extents, View, modes_of, size
@@ -33,8 +34,17 @@ class Demands:
     dtype: np.dtype  # the compute type
     cores: int
     tasks: int  # as many as are worth having
-    panel_bytes: int  # for what a tile reads again and again
-    stream_bytes: int  # the same for what it reads once, which need not stay in the cache
+    stream_bytes: int  # the room for what a tile reads once, which need not stay in the cache
+    is_avx2: bool
+
+    @property
+    def panel_bytes(self) -> int:
+        """The room for what it reads again and again."""
+        return self.stream_bytes // (Avx2.PANEL_DIVISOR if self.is_avx2 else 1)
+
+    @property
+    def most_depth(self) -> int:
+        return self.panel_bytes // (Avx2.PANEL_PER_DEPTH if self.is_avx2 else _PANEL_PER_DEPTH)
 
     @property
     def itemsize(self) -> int:
@@ -187,9 +197,9 @@ def product_tile(views: Sequence[View], extents: Extents, lanes: Lanes, demands:
     tall, wide = size(rows, extents), size(columns, extents)
     # Each tile of the depth reads and writes the output, which costs more in short pieces.
     least = demands.depth * (2 if size(output.run(extents, lanes.run), extents) < 4 * width else 1)
-    deep = min(max(least, panel // 4 // cell // max(tall, wide)), panel // _PANEL_PER_DEPTH)
+    deep = min(max(least, panel // 4 // cell // max(tall, wide)), demands.most_depth)
     tile.grow(depth, min(deep, demands.depth // 2) if is_square and wide > 32 else deep)
-    while size(depth, tile) > 3 * panel // _PANEL_PER_DEPTH // 2 and tile.shrink(depth, 1):
+    while size(depth, tile) > 3 * demands.most_depth // 2 and tile.shrink(depth, 1):
         pass
     strip = cell * size(depth, tile)
     wide = min(
