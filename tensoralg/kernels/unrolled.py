@@ -25,11 +25,8 @@ def at_each_point(
     record: Callable[[int, Value], Record],
 ) -> None:
     """`record` takes a tensor's number, and the index along the formula's loop of `rounds`."""
-    how, first, last = (
-        cast(Unrolled, arithmetic.formula.combine),
-        constant(0, INT64),
-        len(tensors) - 1,
-    )
+    how = cast(Unrolled, arithmetic.formula.combine)
+    first, last = constant(0, INT64), len(tensors) - 1
     is_reduced = how.loop is not None and how.loop not in tensors[-1].modes
     totals = [arithmetic.new_total(lanes) for _ in how.writes if is_reduced]
     with arithmetic.kernel.loop(rounds, first, unroll=1, hint="round") as index:

@@ -109,7 +109,8 @@ class _Search:
             return None
         if len(code.temporaries) + len(self._views) > MOST_BUFFERS:
             return None
-        loops, finish = self._loops(code), None if splits == 1 else self._finish(step, splits)
+        loops = self._loops(code, accumulates)
+        finish = None if splits == 1 else self._finish(step, splits)
         return Tiling(step, tile, code, loops, splits, self._machine, (method, run), finish)
 
     def _code(self, tile: dict[int, int]) -> TileCode:
@@ -145,7 +146,7 @@ class _Search:
         )
         return max(min(splits, sweeps, most - most % cores if most > cores else most), 1)
 
-    def _loops(self, code: TileCode) -> Modes:
+    def _loops(self, code: TileCode, accumulates: bool) -> Modes:
         """What is packed once and used often should change least often.
 
         But a little packing costs less than threads that write to the same lines.
@@ -156,7 +157,7 @@ class _Search:
             x.views[0] for x in code.calls if len(x.views) == 2 and not x.views[0].is_temporary
         ]
         packed = [x for x in packed if _WRITES_PER_PACKED * x.size(tile) > output.size(tile)]
-        if tile.count(self._step.summed) != 1:  # each tile packs anew, and writes the output again
+        if accumulates:  # each tile packs anew, and writes the output again
             packed, guides = [], [output, *guides]
 
         def rank(mode: int) -> tuple[bool, int]:
