@@ -2,6 +2,7 @@ import pytest
 
 import tensoralg as ta
 from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.fitted import Kernels
 from tensoralg.engines.cpu.generated import search, tiles, tiling
 
 
@@ -27,6 +28,7 @@ def tiny_blocks(patched):
 
 def shrink(set_attribute):
     set_attribute(tiles, "PANEL_BYTES", 2**13)
+    set_attribute(Kernels, "VECTORS_WORTH_STRIPS", 1)
     set_attribute(tiling, "TASK_CYCLES", 100)
     set_attribute(search, "TASK_CYCLES", 100)
     set_attribute(search, "_WORTH_RARE_KERNELS_CYCLES", 0)

@@ -1,6 +1,7 @@
 """Each kind of generated kernel against NumPy, on blocks so small that every edge is met."""
 
 import ctypes
+import itertools
 import mmap
 import sys
 
@@ -11,6 +12,7 @@ import pytest
 import tensoralg as ta
 from cpu.support import check_into_guarded_view, expected, operands_of
 from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.fitted import Kernels
 from tensoralg.engines.cpu.generated import compiler, route, search, tiles
 from tensoralg.engines.cpu.generated.tile_code import TileCode
 from tensoralg.kernels.cpu import runtime
@@ -189,20 +191,37 @@ def test_the_tiles_of_narrower_units(family, patched):
         check_into_guarded_view(subscripts, operands, number, engine="generated")
 
 
-@pytest.mark.skipif(processor.FAMILY == "neon", reason="needs x86")
+@pytest.fixture(params=sorted({"avx2", processor.FAMILY}))
+def packed(request, patched):
+    """The results of all tries to pack a factor in strips."""
+    if processor.FAMILY == "neon":
+        pytest.skip("needs x86")
+    ta.einsum("i->", np.ones(3), engine="generated")
+    patched.setattr(processor, "FAMILY", request.param)
+    patched.setattr(tiles, "PANEL_BYTES", 2**17)
+    patched.setattr(Kernels, "VECTORS_WORTH_STRIPS", 2)
+    results, pack = [], TileCode.in_strips
+    patched.setattr(TileCode, "in_strips", lambda *x: results.append(pack(*x)) or results[-1])
+    return results
+
+
 @pytest.mark.parametrize("dtype", ["float64", "float16", "complex64", "complex128"])
 @pytest.mark.parametrize("subscripts", ["ik,kj->ij", "ik,jk->ij", "bikl,jblk->bij", "ki,kjl->ilj"])
-def test_factors_packed_in_strips(subscripts, dtype, patched):
-    ta.einsum("i->", np.ones(3), engine="generated")
-    patched.setattr(processor, "FAMILY", "avx2")
-    patched.setattr(tiles, "PANEL_BYTES", 2**17)
-    packed, pack = [], TileCode.in_strips
-    patched.setattr(TileCode, "in_strips", lambda *x: packed.append(pack(*x)) or packed[-1])
+def test_factors_packed_in_strips(subscripts, dtype, packed):
     for seed, columns in ((None, 149), (None, 256), (1, 131), (2, 170)):
         extents = {"i": 77, "j": columns, "k": 131, "l": 3, "b": 2}
         operands = operands_of(subscripts, extents, dtype, seed)
         check_into_guarded_view(subscripts, operands, seed or 0, engine="generated", threads=2)
     assert any(packed)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "complex128"])
+def test_a_broken_run_is_joined_before_it_is_packed_in_strips(dtype, packed):
+    operands = operands_of("ik,jkl->ijl", {"i": 211, "j": 43, "k": 67, "l": 19}, dtype)
+    wanted = np.einsum("ik,jkl->ijl", *operands, optimize=True)
+    result = ta.einsum("ik,jkl->ijl", *operands, engine="generated", order="C", threads=2)
+    np.testing.assert_allclose(result, wanted, atol=1e-5 * abs(wanted).max())
+    assert any(first is None and second for first, second in itertools.pairwise(packed))
 
 
 @pytest.mark.parametrize(

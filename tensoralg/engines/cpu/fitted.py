@@ -21,6 +21,9 @@ class Kernels:
     ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
     FUNCTION_CYCLES = 20.0  # for exp and the like on a vector
     HANDOVER_CYCLES = 5000  # for another thread to join a job
+    # From scans over 130 or more workloads, on Zen 3 and Zen 5 cores.
+    USES_WORTH_PACKING = 32  # of each element of a factor that is contiguous already
+    VECTORS_WORTH_STRIPS = 8  # a narrower factor stays in the first cache however it lies
 
 
 class Avx2:
@@ -28,8 +31,6 @@ class Avx2:
 
     PANEL_DIVISOR = 2  # such processors mostly have half the second cache
     PANEL_PER_DEPTH = 2000  # beyond about 130 terms, a microtile's lines overflow the first cache
-    USES_WORTH_PACKING = 32
-    VECTORS_WORTH_STRIPS = 8  # a narrower factor stays in the first cache however it lies
 
 
 class NumPy:

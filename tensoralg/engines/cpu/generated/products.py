@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tensoralg.engines.cpu.fitted import Avx2, Kernels
+from tensoralg.engines.cpu.fitted import Kernels
 from tensoralg.engines.cpu.generated import costs
 from tensoralg.engines.cpu.generated.calls import (
     ProductCall,
@@ -21,8 +21,6 @@ from tensoralg.planning.rounding import ceil_div
 from tensoralg.planning.sizes import bounds, is_fixed, typical
 from tensoralg.planning.steps import Formula, Modes
 
-# A factor is packed, although contiguous, if each of its elements is used this often.
-_USES_WORTH_PACKING = 64
 _LONGEST_SAMPLED = 1024  # beyond this, a microtile that overhangs the edge wastes little
 
 
@@ -105,10 +103,10 @@ def product(
     if _needs_packing(
         code, right, run, row_count, right.dtype if converts else dtype, left.moves_along(run)
     ):
-        strips = None
         if _suits_strips(code, left, run, column_count):
-            strips = code.in_strips(right, run, depth, _product_width(code, left, run))
-        right = strips or code.staged(right, run, depth)
+            right = _in_strips(code, right, run, depth, _product_width(code, left, run), row_count)
+        else:
+            right = code.staged(right, run, depth)
     target = output
     if not is_bare_result(output, formula) or not output.follows(run, tile):
         target = code.temporary(list(output.strides), run)
@@ -134,21 +132,26 @@ def _needs_packing(
 
 
 def _suits_strips(code: TileCode, left: View, run: Modes, columns: int) -> bool:
-    """An AVX2 microtile has too few products to hide the prefetches that other layouts need."""
-    is_wide = columns * size(run, code.tile) >= Avx2.VECTORS_WORTH_STRIPS * code.lanes
+    """Strips spare a microtile the prefetches that other layouts need. Arm has not been timed."""
+    is_wide = columns * size(run, code.tile) >= Kernels.VECTORS_WORTH_STRIPS * code.lanes
     has_turns = code.lanes <= costs.MOST_TURNED_LANES
-    return code.unit.family == "avx2" and is_wide and has_turns and not left.moves_along(run)
+    return code.unit.family != "neon" and is_wide and has_turns and not left.moves_along(run)
 
 
-def _uses_worth_packing(code: TileCode) -> int:
-    return Avx2.USES_WORTH_PACKING if code.unit.family == "avx2" else _USES_WORTH_PACKING
+def _in_strips(
+    code: TileCode, view: View, run: Modes, depth: Sequence[int], lanes: int, uses: int
+) -> View:
+    """A factor whose run is broken takes a pass to join it, and many uses to repay the second."""
+    if strips := code.in_strips(view, run, depth, lanes):
+        return strips
+    joined = code.staged(view, run, depth)
+    is_worth = uses >= Kernels.USES_WORTH_PACKING
+    return (code.in_strips(joined, run, depth, lanes) if is_worth else None) or joined
 
 
 def _is_often_read(code: TileCode, view: View, uses: int, is_square: bool) -> bool:
-    often = _uses_worth_packing(code)
-    return not view.is_temporary and uses >= (
-        often if code.unit.nbytes > 16 and not is_square else 16
-    )
+    often = Kernels.USES_WORTH_PACKING if code.unit.nbytes > 16 and not is_square else 16
+    return not view.is_temporary and uses >= often
 
 
 def _is_sparse(code: TileCode, left: View, right: View, output: View) -> bool:
@@ -161,7 +164,7 @@ def _is_sparse(code: TileCode, left: View, right: View, output: View) -> bool:
 
 def _thrashes(code: TileCode, view: View, depth: Sequence[int], uses: int) -> bool:
     """Whether each step in depth takes a line from far away, and that happens often."""
-    if view.is_temporary or not depth or uses < 2 * _uses_worth_packing(code):
+    if view.is_temporary or not depth or uses < 2 * Kernels.USES_WORTH_PACKING:
         return False
     nearest = min([abs(view.strides.get(mode, 0)) for mode in depth]) * view.dtype.itemsize
     return nearest > LINE_BYTES and nearest * size(depth, code.tile) > Kernels.FIRST_CACHE_BYTES
