@@ -1,6 +1,7 @@
 """This processor's vector unit. NumPy knows it, so planning need not load a compiler."""
 
 import contextlib
+import functools
 import itertools
 
 from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
@@ -42,3 +43,8 @@ def described() -> list[str]:
         if FAMILY != "neon" and any(line.startswith("flags") for line in facts):
             return [*facts, *filter(__cpu_features__.get, __cpu_features__)]
     return []
+
+
+@functools.cache
+def is_zen5() -> bool:
+    return any(line.split() == ["cpu", "family", ":", "26"] for line in described())

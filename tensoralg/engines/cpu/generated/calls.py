@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from tensoralg.engines.cpu import processor
 from tensoralg.engines.cpu.generated.costs import is_costly, skips_columns
 from tensoralg.engines.cpu.generated.tables import Column, Lists
 from tensoralg.engines.cpu.generated.views import (
@@ -129,11 +130,13 @@ class NestCall:
 
 
 def _next_rows(view: View, length: int, rows: Sequence[int], streams: int) -> int:
-    """How far ahead to prefetch: some rows on. Along a long row the processor does better alone."""
+    """How far ahead to prefetch: some rows on, or along long rows that are read side by side."""
     nbytes, ahead = length * view.dtype.itemsize, max(_BYTES_AHEAD // streams, 4 * LINE_BYTES)
     stride = next(filter(None, map(view.strides.get, rows)), 0) * view.dtype.itemsize
-    if view.is_temporary or nbytes >= LONG_RUN_BYTES:
+    if view.is_temporary:
         return 0
+    if nbytes >= LONG_RUN_BYTES:  # Zen 5 gains from it, whereas Zen 4 does better alone
+        return ahead if streams > 2 and processor.is_zen5() else 0
     return stride * ceil_div(ahead, nbytes) if stride else ahead
 
 

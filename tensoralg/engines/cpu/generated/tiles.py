@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tensoralg.engines.cpu import processor
 from tensoralg.engines.cpu.fitted import Avx2
 from tensoralg.engines.cpu.generated.calls import BAND_ROWS, grouped
 from tensoralg.engines.cpu.generated.products import Lanes
@@ -21,6 +22,7 @@ PANEL_BYTES = 2**19
 _PANEL_PER_DEPTH = 1170  # a product's tile is at most about 450 terms deep
 _NEST_DEPTH = 96  # for accuracy too, as far as tiles stay large
 _STREAMS = 8  # rows that are summed side by side; the processor's prefetcher follows no more
+_PREFETCHED_STREAMS = 16  # the same where the kernel prefetches them
 _MICROTILE_ROWS = 12  # most microtiles divide it
 _DEPTH_OF_A_WRITE = 96  # terms that take as long as a store to a line that another tile shares
 _MANY_TILES = 8  # for each core; a short last one then does not matter
@@ -158,9 +160,10 @@ def nest_tile(views: Sequence[View], extents: Extents, run: Modes, demands: Dema
     summed = [mode for mode in modes if mode not in output.strides]
     is_even = all(x.follows(run, extents) or not x.moves_along(run) for x in large)
     if summed and is_even and output.moves_along(run) and large[0].streams(run, extents):
-        tile.grow(summed, _STREAMS)
-        tile.grow(run, room // _STREAMS, demands.lanes)
-        tile.grow([mode for mode in modes if mode not in summed], room // _STREAMS, demands.lanes)
+        streams = _PREFETCHED_STREAMS if processor.is_zen5() else _STREAMS
+        tile.grow(summed, streams)
+        tile.grow(run, room // streams, demands.lanes)
+        tile.grow([mode for mode in modes if mode not in summed], room // streams, demands.lanes)
         return tile
     tile.grow(run, 4 * demands.lanes, demands.lanes)
     if not output.moves_along(run):
