@@ -1,6 +1,7 @@
 """How many threads a call gets, and the floating-point mode that they work in."""
 
-import os
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -51,5 +52,18 @@ def test_limits_come_from_threaded_blas_and_the_environment(patched, pools, vari
     ]
     patched.setattr(threads, "blas_libraries", lambda: SimpleNamespace(lib_controllers=found))
     patched.setattr(threads, "_allowed_cores", lambda: 8)
-    patched.setattr(os, "environ", {"OMP_NUM_THREADS": variable} if variable else {})
+    patched.setattr(threads, "_OMP_NUM_THREADS", variable or "")
     assert threads.thread_count(None) == count
+
+
+@pytest.mark.parametrize(("at_import", "later"), [("1", "2"), ("2", "1")])
+def test_the_variable_counts_as_it_was_at_import(monkeypatch, at_import, later):
+    """Starting a Dask cluster sets it to 1 in the user's own process."""
+    monkeypatch.setenv("OMP_NUM_THREADS", at_import)
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    program = (
+        f"import os, tensoralg; os.environ['OMP_NUM_THREADS'] = '{later}'\n"
+        "print(tensoralg.engines.cpu.threads.thread_count(None))"
+    )
+    printed = subprocess.check_output([sys.executable, "-c", program])
+    assert int(printed) == min(int(at_import), threads._allowed_cores())

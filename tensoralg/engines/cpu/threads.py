@@ -10,6 +10,9 @@ from tensoralg.caching import once
 from tensoralg.engines.cpu.blas_pool import blas_libraries
 from tensoralg.engines.cpu.float_mode import in_this_mode
 
+# Read at import, as OpenMP does: a Dask cluster later sets it to 1, meaning only its workers.
+_OMP_NUM_THREADS = os.environ.get("OMP_NUM_THREADS", "")
+
 
 def thread_count(requested: int | None) -> int:
     """The `threads` option, or else what the affinity, ``OMP_NUM_THREADS`` and BLAS allow.
@@ -63,9 +66,9 @@ def run_parallel(jobs: Sequence[Callable[[], None]]) -> None:
 def _limits() -> list[Callable[[], int]]:
     """A BLAS that was built without threads, as PySCF's is, sets none.
 
-    The variable may list a count for each level of nesting. OpenMP too reads it only once.
+    ``OMP_NUM_THREADS`` may list a count for each level of nesting.
     """
-    outermost = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    outermost = _OMP_NUM_THREADS.partition(",")[0].strip()
     return [
         pool.get_num_threads
         for pool in blas_libraries().lib_controllers
