@@ -1,5 +1,7 @@
 """What `jit` shares, factors and fuses, and what a call costs in launches and memory."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 import standin
@@ -111,10 +113,13 @@ def test_a_memory_limit_holds_or_is_reported():
         return np.einsum("ijx,jk,kli->lx", a, b, c) + 1
 
     arrays = draw((60, 64, 64), (64, 64), (64, 64, 60))
-    limited = ta.jit(function, memory_limit=2**19)
-    assert checked_plan(function, *arrays).peak_bytes > 2**20
-    assert checked_plan(function, *arrays, memory_limit=2**19).peak_bytes <= 2**19
-    assert peak_of(np, lambda: limited(*arrays))[1] < 2**19 + 2**17
+    # Generated kernels may fuse the intermediate away, but BLAS has to store it.
+    assert checked_plan(function, *arrays, engine="blas").peak_bytes > 2**20
+    for engine in ("auto", "blas"):
+        options = {"engine": engine, "memory_limit": 2**19}
+        assert checked_plan(function, *arrays, **options).peak_bytes <= 2**19
+        limited = partial(ta.jit(function, **options), *arrays)
+        assert peak_of(np, limited)[1] < 2**19 + 2**17
     with pytest.raises(MemoryError, match="own arrays"):
         ta.jit(lambda a: np.exp(a @ a).sum(), memory_limit=1000)(A)
 
