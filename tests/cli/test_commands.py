@@ -157,7 +157,7 @@ def test_bench_on_npy_operands_from_start_to_end(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "best_peer"),
-    [("0.1.0/h200", "1.86"), ("0.1.0/epyc", "2.16"), ("h200", "1.82"), ("epyc", "1.89")],
+    [("0.1.0/h200", "1.86"), ("0.1.0/epyc", "2.16"), ("h200", "1.82"), ("epyc", "1.98")],
 )
 def test_published_runs_open_whole(name, best_peer, capsys):
     path = Path(__file__).parents[2] / "benchmarks" / "results" / f"{name}.json"
