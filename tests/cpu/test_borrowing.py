@@ -1,5 +1,6 @@
 """Generated kernels on OpenBLAS's and PyTorch's workers."""
 
+import _thread
 import ctypes
 import os
 import signal
@@ -13,6 +14,7 @@ import tensoralg as ta
 from tensoralg.engines.cpu.generated import borrowing
 from tensoralg.engines.cpu.generated.openmp import is_forked
 from tensoralg.engines.cpu.generated.pool import pool
+from tensoralg.engines.cpu.generated.rivals import clock_of
 from tensoralg.kernels.cpu import words
 
 SQUARE = np.random.default_rng(0).standard_normal((300, 300))
@@ -55,6 +57,36 @@ def test_our_own_calls_do_not_keep_them_awake(borrower, patched):
     patched.setattr(borrowing, "_LEASE_SECONDS", 0.02)
     until(lambda: not any(x.is_spinning() for x in borrower._loaded()), product)
     until(lambda: borrower._lender is not None, beside_blas)
+
+
+def test_they_are_left_alone_while_another_librarys_thread_works(borrower):
+    done, values = threading.Event(), np.ones(10**5)
+
+    def work():
+        while not done.is_set():
+            np.sin(values)
+
+    def has_noticed():
+        return borrower.rivals._expected_until > time.monotonic()
+
+    until(lambda: borrower._lender is not None, beside_blas)
+    _thread.start_new_thread(work, ())  # unknown to `threading`, as OpenMP's threads are
+    try:
+        until(has_noticed, beside_blas)
+        assert borrower._lender is None
+    finally:
+        done.set()
+    until(lambda: borrower._lender is not None, beside_blas)
+
+
+def test_their_clocks_are_found_so_that_they_are_not_rivals(borrower):
+    def has_all():
+        lender = borrower._lender
+        return lender is not None and len(lender.clocks) + 1 >= lender.loan[words.Loan.THREADS]
+
+    until(has_all, beside_blas)
+    others = set(map(int, os.listdir("/proc/self/task"))) - {threading.get_native_id()}
+    assert borrower._lender.clocks <= set(map(clock_of, others)) & borrower.rivals.known_clocks
 
 
 def test_they_get_their_floating_point_mode_back(borrower):

@@ -281,3 +281,14 @@ class OpenMpMember:
         with kernel.when(number < loan[Loan.COUNT]):
             kernel.call(loan[Loan.WORK], loan[Loan.FIRST] + number * loan[Loan.STRIDE])
         return kernel.finished("openmp_member")
+
+
+@dataclass(frozen=True)
+class NameThread:
+    """Takes a word that holds a function such as ``pthread_self``, and puts its result there."""
+
+    def build(self) -> Kernel:
+        kernel = HostBuilder()
+        place = kernel.parameters(INT64)
+        kernel.store(place, 0, kernel.call(kernel.load(place, 0)))
+        return kernel.finished("name_thread")

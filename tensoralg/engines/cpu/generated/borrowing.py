@@ -2,6 +2,7 @@
 
 After each call, OpenBLAS's workers spin for about a tenth of a second, and Linux gives them half
 of each core. A job that runs on them has the whole cores. Its bits are the same on any threads.
+But our jobs keep them spinning, so they are left alone while a third library's threads work.
 PyTorch's are taken for as long as calls on tensors keep coming.
 """
 
@@ -17,13 +18,13 @@ from typing import Any
 
 from tensoralg.engines.cpu.blas_pool import blas_libraries
 from tensoralg.engines.cpu.generated.openmp import Caller, OpenMpLender, is_forked
-from tensoralg.engines.cpu.generated.permanent import address_of, permanent_words
+from tensoralg.engines.cpu.generated.permanent import address_of, permanent_code, permanent_words
+from tensoralg.engines.cpu.generated.rivals import Rivals
 from tensoralg.kernels.cpu.words import Loan, Pool
 
 _LOOK_SECONDS = 5e-3  # between two looks at the workers
 _LOOKING_SHARE = 0.01  # of the time at most, since a look may read a file for every thread
-# Our jobs keep borrowed workers spinning, which slows other libraries' threads. So after a lease
-# they are left alone for long enough to fall asleep, unless the program itself calls BLAS.
+# After a lease, workers rest for long enough to fall asleep, unless the program itself calls BLAS.
 _LEASE_SECONDS, _REST_SECONDS = 2.0, 0.15
 _STATIC_BYTES = 2**18  # OpenBLAS's variables lie this close to each other
 _THREADS_FOLDER = "/proc/self/task"
@@ -36,6 +37,7 @@ class Lender:
         self._has_started = ctypes.c_int.in_dll(library, "blas_server_avail")
         self._threads = ctypes.c_int.in_dll(library, "blas_num_threads")  # the caller is one
         self._first_worker: str | None = None
+        self.clocks: set[int] = set()  # of the workers' CPU time
         self.loan, self.rests_until = permanent_words(len(Loan)), 0.0
         self.loan[Loan.RUN] = address_of(library.gotoblas_pthread)
 
@@ -55,6 +57,15 @@ class Lender:
         self._first_worker = sleepers[min(sleepers)] if len(sleepers) + 1 >= threads else None
         return self._first_worker is None
 
+    def find_clocks(self, name_thread: int) -> None:
+        """Ask the workers who they are. That wakes them, and a quick one may answer for two."""
+        size, threads = ctypes.c_size_t, self.loan[Loan.THREADS]
+        if len(self.clocks) + 1 < threads:
+            names = (size * threads)(*[address_of(ctypes.CDLL(None).pthread_self)] * threads)
+            run = ctypes.CFUNCTYPE(None, size, size, ctypes.c_void_p, size)(self.loan[Loan.RUN])
+            run(threads, name_thread, names, ctypes.sizeof(size))
+            self.clocks.update(map(time.pthread_getcpuclockid, names[1:]))
+
     def _sleeps_on(self, thread: str) -> int | None:
         """The variable of this library that a thread is waiting for, if there is one."""
         with open(f"{_THREADS_FOLDER}/{thread}/syscall", "rb", buffering=0) as file:
@@ -67,6 +78,7 @@ class Borrower:
     """Keeps the pool's loan up to date."""
 
     def __init__(self, pool_words: Any) -> None:
+        self.rivals, self._name_thread = Rivals(), permanent_code("NameThread")
         self._pool, self._no_loan = pool_words, permanent_words(len(Loan))
         self._lenders: dict[str, Lender | None] = {}
         self._teams: dict[tuple[str, int], OpenMpLender | None] = {}  # by library and process
@@ -99,7 +111,13 @@ class Borrower:
             return
         others = [x for x in self._loaded() if x is not held and x.rests_until < now]
         spinning = next(filter(Lender.is_spinning, others), None)
-        if spinning is not None or (held and (now > self._lease_end or not held.is_spinning())):
+        if (lender := spinning or held) is not None:
+            lender.clocks &= self.rivals.known_clocks  # a fork ends workers
+            lender.find_clocks(self._name_thread)
+            self.rivals.known_clocks |= lender.clocks
+        if self.rivals.are_working(now):
+            self._take(None)
+        elif spinning is not None or (held and (now > self._lease_end or not held.is_spinning())):
             if held is not None:
                 held.rests_until = self.next_look + _REST_SECONDS
             self._take(spinning)

@@ -85,6 +85,8 @@ class Pool:
             python_function("PyThread_free_lock", None, size)(lock)
         else:
             self._workers.append(worker)
+            if sys.platform == "linux":
+                self._borrower.rivals.known_clocks.add(time.pthread_getcpuclockid(worker))
         return worker != -1
 
     def _keep_workers_off(self, core: int) -> None:
