@@ -17,7 +17,7 @@ from tensoralg.settings import Options
 _MOST_ENTRIES = 64 * 64
 # Where the kernel beats LAPACK on two Zen 4 cores, and cuSOLVER on an H100.
 _FEWEST_ON_HOST, _FEWEST_ON_GPU = 32, 8
-_MOST_ENTRIES_ON_HOST = {"svd": 24 * 24, "qr": 48 * 48, "eigh": 24 * 24}
+_MOST_ENTRIES_ON_HOST = {"svd": 24 * 24, "qr": 48 * 48, "eigh": 48 * 48}
 _MOST_ENTRIES_ON_GPU = {"svd": 64 * 64, "qr": 64 * 64, "eigh": 32 * 32}
 
 

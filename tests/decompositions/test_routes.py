@@ -146,17 +146,18 @@ def test_the_kernels_bits_do_not_depend_on_the_width_of_vectors(patch):
     assert all(map(np.array_equal, ta.eigh(stack), expected))
 
 
-def test_lapack_takes_over_from_a_kernel_that_is_unfinished_or_missing(patch):
-    from tensoralg.kernels.stacks import jacobi
-
+@pytest.mark.parametrize(
+    "solve, limit", [(ta.svd, "jacobi.MOST_SWEEPS"), (ta.eigh, "tridiagonal.MOST_STEPS")]
+)
+def test_lapack_takes_over_from_a_kernel_that_is_unfinished_or_missing(patch, solve, limit):
     stack = hermitian_stack(40, 6)
-    expected = ta.eigh(stack, engine="blas")
-    patch(jacobi, "MOST_SWEEPS", 1)
+    expected = solve(stack, engine="blas")
+    patch(f"tensoralg.kernels.stacks.{limit}", 1)
     patch("tensoralg.disk_cache.remembered", lambda folder, key, make: make())
-    assert all(map(np.array_equal, ta.eigh(stack), expected))
+    assert all(map(np.array_equal, solve(stack), expected))
     patch(processor, "FAMILY", None)
     ta.clear_caches()
-    assert all(map(np.array_equal, ta.eigh(stack), expected))
+    assert all(map(np.array_equal, solve(stack), expected))
 
 
 @pytest.mark.parametrize(

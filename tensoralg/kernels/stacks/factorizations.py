@@ -10,7 +10,7 @@ import numpy as np
 
 from tensoralg.kernels import ir, numbers
 from tensoralg.kernels.numbers import Number
-from tensoralg.kernels.stacks import householder, jacobi, schur
+from tensoralg.kernels.stacks import householder, jacobi, schur, tridiagonal
 from tensoralg.kernels.stacks.arithmetic import (
     conjugate,
     largest_part,
@@ -58,8 +58,8 @@ class StackKernel:
 
 def scratch_entries(kind: str, rows: int, columns: int) -> int:
     """For one matrix: its copy, a few lines, and the rotations' product if there is one."""
-    lines = 2 + kind.endswith(_GENERAL)
-    return ((rows | 1) + lines + (0 if kind == "qr" else columns | 1)) * columns
+    lines = 4 if kind == "eigh" else 2 + kind.endswith(_GENERAL)
+    return ((rows | 1) + lines + (0 if kind in ("qr", "eigh") else columns | 1)) * columns
 
 
 class _Writer:
@@ -123,14 +123,13 @@ class _Writer:
             with team.each(j) as i:
                 column[i] = conjugate(row[i])
         team.meet()
-        scale, v = self._normalize(), self._identity()
-        is_unfinished = jacobi.diagonalize(team, a, v, jacobi.Notes(values, self._weights))
-        with team.share(a.columns) as j:
-            values[j] = a.column(j)[j]
-        team.meet()
-        jacobi.sort(team, values, [v], is_descending=False)
+        scale, (links, sines) = self._normalize(), (self._scratch.line(a.rows) for _ in range(2))
+        householder.tridiagonalize(team, a, values, links, self._weights)
+        lines = tridiagonal.Lines(values, links, self._weights, sines)
+        is_unfinished = tridiagonal.diagonalize(team, lines, a)
+        jacobi.sort(team, values, [a], is_descending=False)
         self._write(0, real_dtype(self._dtype), 1, a.columns, lambda _, j: scaled(values[j], scale))
-        self._write(1, self._dtype, a.rows, a.columns, lambda i, j: v.column(j)[i])
+        self._write(1, self._dtype, a.rows, a.columns, lambda i, j: a.column(j)[i])
         self._report(is_unfinished)
 
     def eig(self, wants_vectors: bool, is_real: bool) -> None:

@@ -1,4 +1,6 @@
-"""QR by Householder reflectors, with LAPACK's choice of signs."""
+"""Householder reflectors with LAPACK's choice of signs: QR, and the tridiagonal form."""
+
+from collections.abc import Callable
 
 import numpy as np
 
@@ -27,6 +29,35 @@ def triangularize(team: Team, a: Matrix, steps: Value, weights: Line) -> None:
         team.meet()
         _reflect(team, a, k, a.columns, conjugate(weights[k]))
         team.meet()
+
+
+def tridiagonalize(team: Team, a: Matrix, diagonal: Line, links: Line, weights: Line) -> None:
+    """Replace a Hermitian matrix by a unitary `q`, for which ``q.H @ a @ q`` is real."""
+    steps = team.kernel.let(a.rows - 1, "steps")
+    below = a.corner(1, 0)  # It gets what `triangularize` would leave.
+    with team.each(steps) as k:
+        vector = below.column(k)
+        with team.share(1):
+            _make_reflector(team, vector, k, steps, weights)
+        team.meet()
+        _reflect(team, below, k, a.columns, conjugate(weights[k]))
+        team.meet()
+        with team.share(a.rows, k + 1) as i:
+            row = a.corner(0, 1).row(i)
+            _reflect_line(team, row, lambda j: conjugate(vector[j]), k, steps, weights[k])
+        team.meet()
+    zero = real(0, a.column(0)[0])
+    with team.share(a.columns) as j:
+        column = a.column(j)
+        diagonal[j], links[j] = column[j], column[select(j < steps, j + 1, j)]
+    team.meet()
+    form_q(team, below, steps, weights)
+    with team.share(a.rows) as i:  # Q has that as its lower right corner, and 1 as its upper left.
+        row = a.row(i)
+        with team.each(steps) as done:
+            row[steps - done] = numbers.choose(i > 0, row[steps - done - 1], zero)
+        row[0] = numbers.choose(i > 0, zero, real(1, zero))
+    team.meet()
 
 
 def form_q(team: Team, a: Matrix, steps: Value, weights: Line) -> None:
@@ -71,17 +102,23 @@ def _make_reflector(team: Team, column: Line, k: Value, rows: Value, weights: Li
 
 
 def _reflect(team: Team, a: Matrix, k: Value, stop: Value, weight: Number) -> None:
-    """Apply reflector `k`, whose first entry is an unstored 1, to the later columns."""
-    kernel, vector = team.kernel, a.column(k)
+    """Apply reflector `k` to the later columns."""
+    vector = a.column(k)
     with team.share(stop, k + 1) as j:
-        column = a.column(j)
-        head = column[k]
-        overlap = tuple([kernel.variable(part, "overlap") for part in head])
-        with team.each(a.rows, k + 1) as i:
-            summed = numbers.multiply_add(kernel, overlap, conjugate(vector[i]), column[i])
-            for total, value in zip(overlap, numbers.hold(kernel, summed)):
-                kernel.assign(total, value)
-        step = numbers.hold(kernel, numbers.binary(kernel, "mul", negative(weight), overlap))
-        column[k] = numbers.binary(kernel, "add", head, step)
-        with team.each(a.rows, k + 1) as i:
-            column[i] = numbers.multiply_add(kernel, column[i], step, vector[i])
+        _reflect_line(team, a.column(j), vector.__getitem__, k, a.rows, weight)
+
+
+def _reflect_line(
+    team: Team, line: Line, vector: Callable[[Value], Number], k: Value, stop: Value, weight: Number
+) -> None:
+    """The vector starts at `k`, with an unstored 1."""
+    kernel, head = team.kernel, line[k]
+    overlap = tuple([kernel.variable(part, "overlap") for part in head])
+    with team.each(stop, k + 1) as i:
+        summed = numbers.multiply_add(kernel, overlap, conjugate(vector(i)), line[i])
+        for total, value in zip(overlap, numbers.hold(kernel, summed)):
+            kernel.assign(total, value)
+    step = numbers.hold(kernel, numbers.binary(kernel, "mul", negative(weight), overlap))
+    line[k] = numbers.binary(kernel, "add", head, step)
+    with team.each(stop, k + 1) as i:
+        line[i] = numbers.multiply_add(kernel, line[i], step, vector(i))

@@ -1,4 +1,4 @@
-"""Jacobi's method. It has no shifts or deflation, so all matrices take the same steps.
+"""Jacobi's method for the SVD. It has no shifts or deflation, so all matrices take the same steps.
 
 The matrices are scaled, so that their largest entry is about 1.
 """
@@ -50,33 +50,6 @@ class Notes(NamedTuple):
         return Rotation(self.cosines[p][0], self.sines[p])
 
 
-def diagonalize(team: Team, a: Matrix, v: Matrix, notes: Notes) -> Value:
-    """Rotate a Hermitian matrix from both sides, and `v` with it. True if it is unfinished."""
-    kernel = team.kernel
-
-    def play(pairs: Pairs, has_rotated: Value) -> None:
-        with pairs() as (p, q):
-            right = a.column(q)
-            first, second, link = a.column(p)[p][0], right[q][0], right[p]
-            is_large = kernel.let(plus_square(0, link) > (precision(first) / 2) ** 2, "is_large")
-            rotation, shift = _rotation(team, first, second, link, is_large)
-            notes.write(p, rotation)
-            # The pair's other place takes its new diagonal, which rotating would round more.
-            notes.write(q, Rotation(first - shift, (second + shift,)))
-        with pairs() as (p, q), kernel.when(team.in_any_lane(_turns(rotation := notes.read(p)))):
-            _rotate(team, [(x.column(p), x.column(q)) for x in (a, v)], a.rows, rotation)
-            kernel.assign(has_rotated, TRUE)
-        team.meet()
-        with pairs() as (p, q), kernel.when(team.in_any_lane(_turns(rotation := notes.read(p)))):
-            (cosine, sine), upper, lower = rotation, a.row(p), a.row(q)
-            _rotate(team, [(upper, lower)], a.rows, Rotation(cosine, conjugate(sine)))
-            upper[p], lower[q] = real(notes.cosines[q][0], sine), real(notes.sines[q][0], sine)
-            upper[q] = numbers.choose(_turns(rotation), real(0, sine), upper[q])
-            lower[p] = numbers.choose(_turns(rotation), real(0, sine), lower[p])
-
-    return _sweep(team, a.columns, play)
-
-
 def orthogonalize(team: Team, a: Matrix, v: Matrix, notes: Notes) -> Value:
     """Rotate the columns of `a` until they are orthogonal, and those of `v` with them."""
     kernel = team.kernel
@@ -88,10 +61,10 @@ def orthogonalize(team: Team, a: Matrix, v: Matrix, notes: Notes) -> Value:
             longer, eps = kernel.let(larger(first, second)), precision(first)
             negligible = 4 * eps**2 * larger(longer, eps**2) * larger(longer, 1.0)
             is_large = kernel.let(plus_square(0, link) > negligible, "is_large")
-            notes.write(p, _rotation(team, first, second, link, is_large)[0])
+            notes.write(p, _rotation(team, first, second, link, is_large))
         with pairs() as (p, q), kernel.when(team.in_any_lane(_turns(rotation := notes.read(p)))):
             for matrix in (a, v):
-                _rotate(team, [(matrix.column(p), matrix.column(q))], matrix.rows, rotation)
+                _rotate(team, matrix.column(p), matrix.column(q), matrix.rows, rotation)
             kernel.assign(has_rotated, TRUE)
 
     return _sweep(team, a.columns, play)
@@ -158,13 +131,8 @@ def _turns(rotation: Rotation) -> Value:
     return functools.reduce(operator.or_, [part.differs(0) for part in rotation.sine])
 
 
-def _rotation(
-    team: Team, first: Value, second: Value, link: Number, is_large: Value
-) -> tuple[Rotation, Value]:
-    """The smaller that makes a Hermitian 2x2 matrix diagonal. The identity unless `is_large`.
-
-    With it comes what the second diagonal entry gains from the first.
-    """
+def _rotation(team: Team, first: Value, second: Value, link: Number, is_large: Value) -> Rotation:
+    """The smaller that makes a Hermitian 2x2 matrix diagonal. The identity unless `is_large`."""
     let = team.kernel.let
     half_gap, square = let(unsigned_zero(second - first) * 0.5), let(plus_square(0, link))
     radius = call("sqrt", call("fma", half_gap, half_gap, square))
@@ -175,15 +143,13 @@ def _rotation(
     # A root near 1 rounds down, so without this step every small rotation would stretch a little.
     correction = let(plus_square(call("fma", cosine, cosine, -1.0), sine) * -0.5, "correction")
     cosine, *rest = (let(call("fma", x, correction, x)) for x in (cosine, *sine))
-    return Rotation(cosine, tuple(rest)), shift
+    return Rotation(cosine, tuple(rest))
 
 
-def _rotate(
-    team: Team, pairs: Sequence[tuple[Line, Line]], length: Value, rotation: Rotation
-) -> None:
+def _rotate(team: Team, left: Line, right: Line, length: Value, rotation: Rotation) -> None:
     kernel, (cosine, sine) = team.kernel, rotation
     back = numbers.hold(kernel, negative(conjugate(sine)))
     with team.each(length) as i:
-        for (left, right), (x, y) in zip(pairs, [(left[i], right[i]) for left, right in pairs]):
-            left[i] = numbers.multiply_add(kernel, scaled(x, cosine), back, y)
-            right[i] = numbers.multiply_add(kernel, scaled(y, cosine), sine, x)
+        x, y = left[i], right[i]
+        left[i] = numbers.multiply_add(kernel, scaled(x, cosine), back, y)
+        right[i] = numbers.multiply_add(kernel, scaled(y, cosine), sine, x)

@@ -49,6 +49,11 @@ class Matrix:
     def row(self, index: Value) -> Line:
         return replace(self.first_column.moved(index * self.first_column.step), step=self.pitch)
 
+    def corner(self, row: int, column: int) -> "Matrix":
+        """All from this entry on."""
+        first = self.column(column).moved(row * self.first_column.step)
+        return Matrix(first, self.rows - row, self.columns - column, self.pitch)
+
 
 class Scratch:
     """Hands out a team's working memory."""

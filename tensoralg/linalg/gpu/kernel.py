@@ -23,9 +23,7 @@ def launcher(kind: str, layout: Layout, gpu: int) -> Callable[..., np.ndarray]:
     """Takes a stack and the arrays for its factors, and gives the statuses on the host."""
     (count, rows, columns), dtype = layout.shape, layout.dtype
     matrix_bytes = scratch_entries(kind, rows, columns) * dtype.itemsize
-    members = min(max(1, columns // 2), MOST_THREADS)  # one for each of a round's rotations
-    fitting = min(WARP, _SHARED_BYTES_PER_BLOCK // matrix_bytes, MOST_THREADS // members)
-    together = power_below(max(fitting, 1))
+    members, together = _team_sizes(kind, columns, matrix_bytes)
     grid = (ceil_div(count, together), together * members, FLAG_BYTES + together * matrix_bytes)
     if grid[-1] > hardware_of(gpu).shared_bytes:
         raise RouteError("generated", f"a {rows}x{columns} matrix does not fit in shared memory")
@@ -38,3 +36,10 @@ def launcher(kind: str, layout: Layout, gpu: int) -> Callable[..., np.ndarray]:
         return statuses.get()
 
     return launch
+
+
+def _team_sizes(kind: str, columns: int, matrix_bytes: int) -> tuple[int, int]:
+    """The threads for each matrix, and the matrices in a block."""
+    members = min(max(1, columns // 2), MOST_THREADS)  # one for each of a round's rotations
+    fitting = min(WARP, _SHARED_BYTES_PER_BLOCK // matrix_bytes, MOST_THREADS // members)
+    return members, power_below(max(fitting, 1))
