@@ -16,7 +16,7 @@ from tensoralg.settings import Options
 
 _MOST_ENTRIES = 64 * 64
 # Where the kernel beats LAPACK on two Zen 4 cores, and cuSOLVER on an H100.
-_FEWEST_ON_HOST, _FEWEST_ON_GPU = 32, 8
+_FEWEST_ON_HOST, _FEWEST_ON_GPU = 32, {"svd": 8, "qr": 2, "eigh": 8}
 _MOST_ENTRIES_ON_HOST = {"svd": 24 * 24, "qr": 48 * 48, "eigh": 48 * 48}
 _MOST_ENTRIES_ON_GPU = {"svd": 64 * 64, "qr": 64 * 64, "eigh": 32 * 32}
 
@@ -68,7 +68,7 @@ def solver(
 def _is_faster(kind: str, count: int, entries: int, gpu: int | None) -> bool:
     if gpu is None:
         return count >= _FEWEST_ON_HOST and entries <= _MOST_ENTRIES_ON_HOST[kind]
-    return count >= _FEWEST_ON_GPU and entries <= _MOST_ENTRIES_ON_GPU[kind]
+    return count >= _FEWEST_ON_GPU[kind] and entries <= _MOST_ENTRIES_ON_GPU[kind]
 
 
 def _launcher(

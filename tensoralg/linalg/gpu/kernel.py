@@ -9,21 +9,24 @@ from tensoralg.arrays.protocols import Array
 from tensoralg.engines.cuda.device import hardware_of
 from tensoralg.engines.cuda.word_launches import word_launcher
 from tensoralg.engines.errors import RouteError
+from tensoralg.kernels.gpu.hardware import Hardware
 from tensoralg.kernels.gpu.intrinsics import WARP
 from tensoralg.kernels.stacks.factorizations import MOST_THREADS, StackKernel, scratch_entries
 from tensoralg.kernels.stacks.teams import FLAG_BYTES, WORD_COUNT, leading_words
 from tensoralg.planning.requests import Layout
 from tensoralg.planning.rounding import ceil_div, power_below
 
-# For 16x16 matrices on an H100, a quarter of this slows the SVD by 30%, and twice it QR by 50%.
-_SHARED_BYTES_PER_BLOCK = 40 * 1024
+# The most matrices and bytes of shared memory in a block, as timed on an H100 and an H200.
+_BLOCK_LIMITS = {"svd": (WARP, 40 * 1024), "qr": (8, 40 * 1024), "eigh": (16, 80 * 1024)}
+# This many short matrices keep a GPU busy with fewer threads each than they have columns.
+_MANY, _SHORT, _MEMBERS_OF_MANY = 1000, 16, 8
 
 
 def launcher(kind: str, layout: Layout, gpu: int) -> Callable[..., np.ndarray]:
     """Takes a stack and the arrays for its factors, and gives the statuses on the host."""
     (count, rows, columns), dtype = layout.shape, layout.dtype
     matrix_bytes = scratch_entries(kind, rows, columns) * dtype.itemsize
-    members, together = _team_sizes(kind, columns, matrix_bytes)
+    members, together = _team_sizes(kind, count, columns, matrix_bytes, hardware_of(gpu))
     grid = (ceil_div(count, together), together * members, FLAG_BYTES + together * matrix_bytes)
     if grid[-1] > hardware_of(gpu).shared_bytes:
         raise RouteError("generated", f"a {rows}x{columns} matrix does not fit in shared memory")
@@ -38,8 +41,14 @@ def launcher(kind: str, layout: Layout, gpu: int) -> Callable[..., np.ndarray]:
     return launch
 
 
-def _team_sizes(kind: str, columns: int, matrix_bytes: int) -> tuple[int, int]:
+def _team_sizes(
+    kind: str, count: int, columns: int, matrix_bytes: int, hardware: Hardware
+) -> tuple[int, int]:
     """The threads for each matrix, and the matrices in a block."""
-    members = min(max(1, columns // 2), MOST_THREADS)  # one for each of a round's rotations
-    fitting = min(WARP, _SHARED_BYTES_PER_BLOCK // matrix_bytes, MOST_THREADS // members)
+    members = columns // 2 if kind == "svd" else columns  # one for each rotation, or each column
+    is_crowded = count >= _MANY and columns <= _SHORT
+    members = min(max(1, members), _MEMBERS_OF_MANY if is_crowded else MOST_THREADS)
+    most, nbytes = _BLOCK_LIMITS[kind]
+    room = min(nbytes, hardware.shared_bytes - FLAG_BYTES)
+    fitting = min(most, room // matrix_bytes, MOST_THREADS // members)
     return members, power_below(max(fitting, 1))

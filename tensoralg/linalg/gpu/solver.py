@@ -24,7 +24,7 @@ _MOST_WORK_FOR_HOST = {"svd": 104**3, "qr": 64**3, "eigh": 96**3}
 def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | None) -> Solver:
     count, *sides = layout.shape
     # Only eigh has a driver that solves a stack in about the time of one matrix.
-    work = max(sides) * min(sides) ** 2 * (count**2 if kind == "eigh" else 1)
+    work = max(sides) * min(sides) ** 2 * (count**3 if kind == "eigh" else 1)
     if work <= _MOST_WORK_FOR_HOST[kind]:
         return _through_host(host.solver(kind, layout, truncation, threads))
 
@@ -34,14 +34,14 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
         require_convergence(statuses.any())
         return factors
 
-    in_turn: list[Driver]
+    if kind == "qr":
+        return _qr_with_late_check
+    in_turn: list[Driver] = [cusolver.eigh, with_lapack]
     if kind == "svd":
         fastest = one_by_one(lambda a: _by_gram_matrices(a, truncation), cupy)
         slower = (one_by_one(_by_qr_iteration, cupy), with_lapack)
         in_turn = [fastest, *[narrowed(kind, driver, truncation) for driver in slower]]
-    else:
-        in_turn = [cusolver.eigh, with_lapack] if kind == "eigh" else [_qr]
-    return lambda stack: drivers.run_scaled(kind, in_turn, stack, _largest(stack), cupy)
+    return lambda stack: drivers.run_scaled(kind, in_turn, stack, _largest(stack).get(), cupy)
 
 
 def _by_gram_matrices(a: Array, truncation: Truncation) -> Sequence[Array]:
@@ -59,16 +59,28 @@ def _by_qr_iteration(a: Array) -> Sequence[Array]:
     return u, s, vh
 
 
+def _qr_with_late_check(stack: Array) -> Sequence[Any]:
+    """QR does not iterate, so it can start on any entries. The host waits only for their scale."""
+    on_gpu, arrival = _largest(stack), cupy.cuda.Event(disable_timing=True)
+    largest = np.frombuffer(cupy.cuda.alloc_pinned_memory(on_gpu.nbytes), on_gpu.dtype, len(stack))
+    on_gpu.get(out=largest, blocking=False)
+    arrival.record()
+    factors = _qr(stack)
+    arrival.synchronize()
+    drivers_of_qr = [lambda a: factors if a is stack else _qr(a)]
+    return drivers.run_scaled("qr", drivers_of_qr, stack, largest, cupy)
+
+
 def _qr(stack: Array) -> Sequence[Array]:
     return one_by_one(cupy.linalg.qr, cupy)(stack) if len(stack) == 1 else cupy.linalg.qr(stack)
 
 
-def _largest(stack: Array) -> np.ndarray:
+def _largest(stack: Array) -> Array:
     """A reduction along axes gives each matrix only one block of threads."""
     magnitudes = abs(stack)
     if len(stack) == 1:
-        return magnitudes.max().get().reshape(1)
-    return magnitudes.max(axis=2).max(axis=1).get()
+        return magnitudes.max().reshape(1)
+    return magnitudes.max(axis=2).max(axis=1)
 
 
 def _through_host(solve: Solver) -> Solver:
