@@ -33,6 +33,9 @@ _MOST_GROUPS = 2  # of similar extents; more keep regrouping, which only adds fa
 _SHORTEST_SIMILAR, _BATCH = 5, 256
 _AROUND_LONGEST_EXACT = 10  # the typical extent of that class
 _FIRST_WIDE = 11  # likewise; those of the other wide classes are its multiples
+# A call with more arrays takes long to plan, so one family serves any step between neighbouring
+# elements. The columns of a growing basis have a new step each time.
+_FEW_ARRAYS = 3
 Key = tuple[Any, ...]
 
 # How a stride relates to the next smaller one. Any other case is given as a number of elements.
@@ -114,14 +117,14 @@ def family_of(
         numbers += shape
         for extent, stride in zip(shape[::-1], layout.strides[::-1]):
             if stride != length and extent != 1:
-                order = _stride_order(layout, numbers)
+                order = _stride_order(layout, numbers, len(layouts) > _FEW_ARRAYS)
                 break
             length *= extent
         key.append((layout.dtype, order, *map(typical, shape)))
     return tuple(key), numbers
 
 
-def _stride_order(layout: Layout, numbers: list[int]) -> Key:
+def _stride_order(layout: Layout, numbers: list[int], has_open_step: bool) -> Key:
     """(axis, whether backwards, relation, size) from the smallest stride up, without zeros."""
     itemsize, order = layout.dtype.itemsize or 1, []
     previous, length = 0, 1
@@ -134,6 +137,9 @@ def _stride_order(layout: Layout, numbers: list[int]) -> Key:
             relation = FOLLOWS
         elif stride == previous:
             relation = SAME
+        elif has_open_step and not order:
+            relation, size = GAP, 1
+            numbers.append(stride)
         elif stride > max(length, LONGEST_EXACT):
             relation, size = GAP, (stride // length).bit_length() // 2
             numbers.append(stride)

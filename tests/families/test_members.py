@@ -161,3 +161,16 @@ def test_many_long_extents_share_few_families_on_a_gpu(cupy):
         got = ta.einsum("ba,cb,dc,ad->ac", *map(cupy.asarray, (a, b, c, d)))
         np.testing.assert_array_equal(host(got), np.einsum("ba,cb,dc,ad->ac", a, b, c, d))
     assert counts["families planned"] - before <= 1
+
+
+def test_columns_of_a_growing_basis_share_a_family(xp):
+    rng, planned = np.random.default_rng(0), []
+    left, right, gate = (rng.integers(-2, 3, x) * 1.0 for x in [(20, 20), (24, 24), (3, 3)])
+    for width in (2, 3, 7, 40):
+        basis = rng.integers(-2, 3, (20, 3, 24, width)) * 1.0
+        operands = [*map(xp.asarray, (left, right, gate)), xp.asarray(basis)[..., 0]]
+        got = ta.einsum("Aa,Bb,Ss,asb->ASB", *operands)
+        planned.append(counts["families planned"])
+        wanted = np.einsum("Aa,Bb,Ss,asb->ASB", left, right, gate, basis[..., 0], optimize=True)
+        np.testing.assert_array_equal(host(got), wanted)
+    assert len(set(planned)) == 1
