@@ -254,7 +254,10 @@ def _draw_operators(rng, function, dtypes, terms, keywords, may_be_complex):
             keywords["scales"] = tuple(_draw_factor(rng, factor_dtype) for _ in dtypes)
         for position, term in enumerate(terms):
             if position and not term and "unary" not in keywords and rng.random() < 0.7:
-                dtypes[position] = _draw_factor(rng, factor_dtype)
+                number = _draw_factor(rng, factor_dtype)
+                others = np.result_type(*dtypes[:position], *dtypes[position + 1 :])
+                if others.kind != "u" or common.kind == "u":  # or negative factors would overflow
+                    dtypes[position] = number
 
 
 def _draw_options(rng, keywords, engines, result, largest, factors):

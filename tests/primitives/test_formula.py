@@ -259,3 +259,10 @@ def test_errors(call, error, message):
     with pytest.raises(error, match=message):
         call()
     assert (N == 1).all()
+
+
+@pytest.mark.parametrize("scalar", [np.float32(1.5), np.uint8(3), np.complex64(2j)], ids=repr)
+def test_a_python_number_does_not_widen_a_numpy_scalar(scalar):
+    for operands in [(scalar, 2), (2, scalar)]:
+        result = ta.elementwise(",->", *operands, op="mul")
+        assert (result, result.dtype) == (scalar * 2, scalar.dtype)

@@ -23,10 +23,13 @@ def with_constants_as_scales(
 ) -> tuple[Sequence[Any], Any, Scales]:
     count = len(operands)
     positions = [i for i in range(count) if type(operands[i]) in NUMBER_TYPES]
-    if len(positions) in (0, count):
+    if len(positions) == count:  # a NumPy scalar then serves as the array
+        scalars = [i for i in positions if isinstance(operands[i], np.generic)]
+        positions = [i for i in positions if i != scalars[0]] if scalars else []
+    if not positions:
         return operands, unary, scales
     arrays = list(operands)
-    one = _one_beside(next(x for x in operands if type(x) not in NUMBER_TYPES))
+    one = _one_beside(next(x for i, x in enumerate(operands) if i not in positions))
     kinds, values = list(scales[0] or (ABSENT,) * count), list(scales[1] or (1,) * count)
     if unary is not None:
         unary = list(read_unary(unary, count))
