@@ -28,6 +28,8 @@ MOST_SKIP_REASONS = 6
 
 
 def pytest_configure(config):
+    # By default JAX takes three quarters of a GPU's memory, which leaves other workers none.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     if "TENSORALG_CACHE_DIR" not in os.environ:
         folder = os.environ["TENSORALG_CACHE_DIR"] = tempfile.mkdtemp(prefix="tensoralg-tests-")
         config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))

@@ -19,6 +19,8 @@ _MOST_ENTRIES = 64 * 64
 _FEWEST_ON_HOST, _FEWEST_ON_GPU = 32, {"svd": 8, "qr": 2, "eigh": 8}
 _MOST_ENTRIES_ON_HOST = {"svd": 24 * 24, "qr": 48 * 48, "eigh": 48 * 48}
 _MOST_ENTRIES_ON_GPU = {"svd": 64 * 64, "qr": 64 * 64, "eigh": 32 * 32}
+# The kernel's eigh takes long for each larger matrix, so it needs enough of them to fill a GPU.
+_MOST_ENTRIES_FOR_FEW, _FEWEST_FOR_LARGER_EIGH = 12 * 12, 1024
 
 
 def blank_factors(kind: str, stack: Array, xp: Any) -> list[Array]:
@@ -68,6 +70,8 @@ def solver(
 def _is_faster(kind: str, count: int, entries: int, gpu: int | None) -> bool:
     if gpu is None:
         return count >= _FEWEST_ON_HOST and entries <= _MOST_ENTRIES_ON_HOST[kind]
+    if kind == "eigh" and entries > _MOST_ENTRIES_FOR_FEW and count < _FEWEST_FOR_LARGER_EIGH:
+        return False
     return count >= _FEWEST_ON_GPU[kind] and entries <= _MOST_ENTRIES_ON_GPU[kind]
 
 

@@ -81,6 +81,15 @@ def test_cusolver(on_device, kind):
 
 
 @each_dtype
+@pytest.mark.parametrize(("count", "n"), [(9, 20), (1, 40), (3, 40), (2, 130)])
+def test_each_of_cusolvers_eigensolvers(on_device, count, n, dtype):
+    matrices = list(hard_matrices((n, n), dtype, True).values())
+    stack = np.stack([matrices[number % len(matrices)] for number in range(count)])
+    for a, *factors in zip(stack, *ta.eigh(on_device.asarray(stack))):
+        check("eigh", a, factors)
+
+
+@each_dtype
 @each_kind
 def test_the_kernel(xp, kind, dtype):
     is_interpreted = hasattr(xp, "is_standin")

@@ -18,7 +18,7 @@ from tensoralg.planning.requests import Layout
 
 # Up to this ``long side * short side**2``, LAPACK has the factors back on an H100 sooner than the
 # drivers here, which take a millisecond or so for any matrix.
-_MOST_WORK_FOR_HOST = {"svd": 104**3, "qr": 64**3, "eigh": 96**3}
+_MOST_WORK_FOR_HOST = {"svd": 104**3, "qr": 100**3, "eigh": 72**3}
 
 
 def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | None) -> Solver:
