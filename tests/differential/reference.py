@@ -113,7 +113,9 @@ def _spread(expression, term, array):
 
 def _reduced(expression, terms, combine, reduce):
     dtype = terms[0].dtype
-    if (combine, reduce) == (np.multiply, np.add) and expression.size(expression.extents) > 4096:
+    # For one operand, einsum adds term by term and errs more than the pairwise sum below.
+    is_product = len(terms) > 1 and (combine, reduce) == (np.multiply, np.add)
+    if is_product and expression.size(expression.extents) > 4096:
         shapes = [[expression.extents[label] for label in term] for term in expression.terms]
         wide = [
             np.broadcast_to(x.astype(float) if dtype.kind == "b" else x, shape)
