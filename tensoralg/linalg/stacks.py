@@ -20,7 +20,7 @@ _FEWEST_ON_HOST, _FEWEST_ON_GPU = 32, {"svd": 8, "qr": 2, "eigh": 8}
 _MOST_ENTRIES_ON_HOST = {"svd": 24 * 24, "qr": 48 * 48, "eigh": 48 * 48}
 _MOST_ENTRIES_ON_GPU = {"svd": 64 * 64, "qr": 64 * 64, "eigh": 32 * 32}
 # The kernel's eigh takes long for each larger matrix, so it needs enough of them to fill a GPU.
-_MOST_ENTRIES_FOR_FEW, _FEWEST_FOR_LARGER_EIGH = 12 * 12, 1024
+_MOST_ENTRIES_FOR_FEW, _FEWEST_FOR_LARGER_EIGH = 16 * 16, 512
 
 
 def blank_factors(kind: str, stack: Array, xp: Any) -> list[Array]:

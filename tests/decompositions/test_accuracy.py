@@ -13,6 +13,7 @@ from decompositions.matrices import (
     hard_matrices,
     with_spectrum,
 )
+from tensoralg.linalg.host import solver as host_solver
 
 each_dtype = pytest.mark.parametrize("dtype", DTYPES, ids=str)
 each_kind = pytest.mark.parametrize("kind", ["svd", "qr", "eigh"])
@@ -100,6 +101,15 @@ def test_the_kernel(xp, kind, dtype):
         factors = [*map(host, getattr(ta, kind)(stack, engine="generated"))]
         for (name, a), *own in zip(named.items(), *factors):
             check(kind, a, own, f"{name}, {shape}")
+
+
+@each_dtype
+def test_the_kernels_eigh_needs_no_fallback(patch, dtype):
+    patch(host_solver, "solver", None)
+    for n in (15, 32):
+        stack = np.stack(list(hard_matrices((n, n), dtype, True).values()))
+        for a, *factors in zip(stack, *ta.eigh(stack, engine="generated")):
+            check("eigh", a, factors)
 
 
 @pytest.mark.parametrize("kind", ["svd", "eigh"])

@@ -10,9 +10,7 @@ from standin.libraries import DTYPES
 from standin.objects import Fault, calls, find, register, release, require_device
 
 EXPORTS = """set_stream create_params destroy_params xsyevd xsyevd_buffer_size xsyev_batched
-    xsyev_batched_buffer_size create_syevj_info destroy_syevj_info ssyevj_batched dsyevj_batched
-    cheevj_batched zheevj_batched ssyevj_batched_buffer_size dsyevj_batched_buffer_size
-    cheevj_batched_buffer_size zheevj_batched_buffer_size"""
+    xsyev_batched_buffer_size"""
 
 _HOST_BYTES = 16
 
@@ -55,22 +53,17 @@ def xsyev_batched_buffer_size(
 
 def xsyev_batched(*arguments):
     *problem, on_device, device_bytes, on_host, host_bytes, info, count = arguments
-    handle, _, _, uplo, n, type_a, a, lda, _, w, _ = problem
+    handle, _, _, uplo, n, type_a, a, lda, type_w, w, _ = problem
     if device_bytes < xsyev_batched_buffer_size(*problem, count)[0] or host_bytes < _HOST_BYTES:
         raise Fault("the workspace is too small")
     if memory.pool.owner(on_host):
         raise Fault("the host's workspace is on the device")
-    _submit(handle, uplo, (count, n, lda), DTYPES[type_a], (a, w, info), (on_device, device_bytes))
-
-
-def _submit(handle, uplo, sizes, dtype, addresses, workspace):
-    (count, n, lda), (a, w, info) = sizes, addresses
     calls["cusolver.eigh"] += 1
 
     def run():
-        memory.view(workspace[0], workspace[1:], (1,), np.dtype(np.uint8), "the workspace")
-        matrices = memory.view(a, (count, n, n), (n * lda, 1, lda), dtype, "A")
-        values = memory.view(w, (count, n), (n, 1), np.dtype(dtype.char.lower()), "W")
+        memory.view(on_device, (device_bytes,), (1,), np.dtype(np.uint8), "the workspace")
+        matrices = memory.view(a, (count, n, n), (n * lda, 1, lda), DTYPES[type_a], "A")
+        values = memory.view(w, (count, n), (n, 1), DTYPES[type_w], "W")
         values[...], matrices[...] = np.linalg.eigh(matrices, "LU"[uplo])
         memory.view(info, (count,), (1,), np.dtype(np.int32), "info")[...] = 0
 
@@ -83,33 +76,3 @@ def xsyevd_buffer_size(*problem):
 
 def xsyevd(*arguments):
     xsyev_batched(*arguments, 1)
-
-
-def create_syevj_info():
-    return register("jacobi settings", None)
-
-
-def destroy_syevj_info(info):
-    release("jacobi settings", info)
-
-
-def _jacobi_length(handle, jobz, uplo, n, a, lda, w, settings, count):
-    require_device(find("cusolver handle", handle).device, "the handle")
-    find("jacobi settings", settings)
-    if jobz != 1 or uplo not in (0, 1) or not 0 < n <= min(lda, 32) or count < 1:
-        raise Fault("an invalid job, triangle or size")
-    return n * count
-
-
-def _jacobi(char, handle, jobz, uplo, n, a, lda, w, work, length, info, settings, count):
-    if length < _jacobi_length(handle, jobz, uplo, n, a, lda, w, settings, count):
-        raise Fault("the workspace is too small")
-    dtype = np.dtype(char)
-    _submit(handle, uplo, (count, n, lda), dtype, (a, w, info), (work, length * dtype.itemsize))
-
-
-ssyevj_batched, dsyevj_batched, cheevj_batched, zheevj_batched = (
-    functools.partial(_jacobi, char) for char in "fdFD"
-)
-ssyevj_batched_buffer_size = dsyevj_batched_buffer_size = _jacobi_length
-cheevj_batched_buffer_size = zheevj_batched_buffer_size = _jacobi_length

@@ -32,7 +32,7 @@ def diagonalize(team: Team, lines: Lines, vectors: Matrix) -> Value:
     with team.each(vectors.columns - 1) as top:
         is_unfinished = kernel.variable(TRUE, "is_unfinished")
         with team.each(MOST_STEPS), kernel.when(is_unfinished):
-            is_active = kernel.let(_couples(lines.links[top][0]), "is_active")
+            is_active = kernel.let(_couples(lines, top), "is_active")
             kernel.assign(is_unfinished, team.for_anyone(team.in_any_lane(is_active)))
             with kernel.when(is_unfinished):
                 with team.share(1):
@@ -44,8 +44,10 @@ def diagonalize(team: Team, lines: Lines, vectors: Matrix) -> Value:
     return has_given_up
 
 
-def _couples(link: Value) -> Value:
-    return call("fabs", link) > precision(link) / 2
+def _couples(lines: Lines, i: Value) -> Value:
+    """A link that is lost in the rounding of the diagonal would not move the shift."""
+    link, corner = (call("fabs", line[i][0]) for line in (lines.links, lines.diagonal))
+    return (link > precision(link) / 2) & (link > corner * precision(link))
 
 
 def _shift(team: Team, lines: Lines, top: Value, is_active: Value) -> Value:
@@ -68,7 +70,7 @@ def _chase(team: Team, lines: Lines, top: Value, size: Value, is_active: Value) 
     with team.each(size - 1 - top) as done:
         i = let(size - 2 - done, "i")
         link, upper, lower = links[i][0], diagonal[i][0], let(diagonal[i + 1][0] - loss, "lower")
-        turns = let(is_active & _couples(link), "turns")
+        turns = let(is_active & _couples(lines, i), "turns")
         bulge = let(select(has_turned, sine * link, link), "bulge")
         link = let(select(has_turned, cosine * link, link), "link")
         pivot = let(select(has_turned, pending, lower - shift), "pivot")

@@ -1,4 +1,8 @@
-"""cuSOLVER's handle, and its solvers for stacks of Hermitian matrices."""
+"""cuSOLVER's handle, and its solvers for stacks of Hermitian matrices.
+
+Its batched Jacobi solver, which CuPy uses, is quicker up to 32 rows. But on steep and clustered
+spectra it errs over ten times as much as LAPACK.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -14,12 +18,9 @@ from tensoralg.linalg.drivers import require_convergence
 _WITH_VECTORS, _LOWER = 1, 0  # a cusolverEigMode_t and a cublasFillMode_t
 # These bound the workspace of one call, which is several times as large as its matrices.
 _MOST_ENTRIES, _MOST_MATRICES = 2**24, 2**12
-# On an H200, Jacobi's rotations are the fastest driver for as many rows as they take.
-_MOST_ROWS_FOR_ROTATIONS = 32
-_JACOBI_DRIVERS = {"f": "ssyevj", "d": "dsyevj", "F": "cheevj", "D": "zheevj"}
-# Up to here the batched driver solves two matrices sooner than the other solves one. Beyond, it
-# takes as long as the other does for five.
-_MOST_ROWS_FOR_SMALL_BATCHES, _FEWEST_IN_LARGE_BATCH = 128, 6
+# For these rows, on an H200, the batched driver solves two matrices sooner than the other solves
+# one. For more rows it takes as long as the other does for five.
+_ROWS_FOR_TWINS, _FEWEST_IN_LARGE_BATCH = range(33, 129), 6
 
 
 @contextlib.contextmanager
@@ -45,39 +46,23 @@ def eigh_in_place(stack: Array) -> Array:
     It reads the upper triangle, and leaves the conjugate of an eigenvector in each row.
     """
     count, n, _ = stack.shape
-    if count == 1 and _MOST_ROWS_FOR_ROTATIONS < n <= _MOST_ROWS_FOR_SMALL_BATCHES:
+    if count == 1 and n in _ROWS_FOR_TWINS:
         twins = cupy.concatenate([stack, stack])
         values = eigh_in_place(twins)
         stack[...] = twins[:1]
         return values[:1]
     values, infos = cupy.empty((count, n), stack.dtype.char.lower()), cupy.empty(count, np.int32)
-    solve = _by_rotations if n <= _MOST_ROWS_FOR_ROTATIONS else _by_tridiagonal_form
     piece = min(count, _MOST_MATRICES, max(1, _MOST_ENTRIES // n**2))
-    if n > _MOST_ROWS_FOR_SMALL_BATCHES and piece < _FEWEST_IN_LARGE_BATCH:
+    if n > _ROWS_FOR_TWINS[-1] and piece < _FEWEST_IN_LARGE_BATCH:
         piece = 1
     with session() as handles:
         for first in range(0, count, piece):
             pieces = (stack, values, infos)
-            solve(handles, *(pieces if count <= piece else [x[first:][:piece] for x in pieces]))
+            _solve(handles, *(pieces if count <= piece else [x[first:][:piece] for x in pieces]))
     return values
 
 
-def _by_rotations(handles: tuple[int, int], vectors: Array, values: Array, infos: Array) -> None:
-    (count, n, _), name = vectors.shape, f"{_JACOBI_DRIVERS[vectors.dtype.char]}_batched"
-    problem = (handles[0], _WITH_VECTORS, _LOWER, n, vectors.data.ptr, n, values.data.ptr)
-    defaults = cusolverDn.create_syevj_info()
-    try:
-        length = getattr(cusolverDn, f"{name}_buffer_size")(*problem, defaults, count)
-        work = cupy.empty(length, vectors.dtype)
-        getattr(cusolverDn, name)(*problem, work.data.ptr, length, infos.data.ptr, defaults, count)
-        require_convergence(infos.get().any())
-    finally:
-        cusolverDn.destroy_syevj_info(defaults)
-
-
-def _by_tridiagonal_form(
-    handles: tuple[int, int], vectors: Array, values: Array, infos: Array
-) -> None:
+def _solve(handles: tuple[int, int], vectors: Array, values: Array, infos: Array) -> None:
     count, n, _ = vectors.shape
     data_type = routes.data_type(vectors.dtype)
     matrices = (n, data_type, vectors.data.ptr, n, routes.data_type(values.dtype), values.data.ptr)

@@ -18,13 +18,15 @@ from tensoralg.planning.requests import Layout
 
 # Up to this ``long side * short side**2``, LAPACK has the factors back on an H100 sooner than the
 # drivers here, which take a millisecond or so for any matrix.
-_MOST_WORK_FOR_HOST = {"svd": 104**3, "qr": 100**3, "eigh": 72**3}
+_MOST_WORK_FOR_HOST = {"svd": 104**3, "qr": 88**3, "eigh": 72**3}
 
 
 def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | None) -> Solver:
     count, *sides = layout.shape
     # Only eigh has a driver that solves a stack in about the time of one matrix.
     work = max(sides) * min(sides) ** 2 * (count**3 if kind == "eigh" else 1)
+    if layout.dtype.kind == "c" and kind != "svd":
+        work *= 2
     if work <= _MOST_WORK_FOR_HOST[kind]:
         return _through_host(host.solver(kind, layout, truncation, threads))
 
