@@ -110,8 +110,12 @@ def truncated_eigh(
     magnitudes[:, :width] = magnitudes[matrices, order]
     rank = min(truncation.rank(magnitudes), width)
     if rank < width:
-        kept = transfers.upload(matrices), transfers.upload(np.sort(order[:, :rank]))
-        w, v = w[kept], v.swapaxes(1, 2)[kept].swapaxes(1, 2)
+        columns = transfers.upload(np.sort(order[:, :rank]))
+        if len(w) == 1:  # on a GPU, a second index array takes several more launches
+            w, v = w[0][columns], v[0].T[columns].swapaxes(1, 2)
+        else:
+            kept = transfers.upload(matrices), columns
+            w, v = w[kept], v.swapaxes(1, 2)[kept].swapaxes(1, 2)
     return [w[:, :rank], v, transfers.upload(discarded_weight(magnitudes, rank))]
 
 

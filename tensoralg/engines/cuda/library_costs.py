@@ -41,7 +41,8 @@ def cublas_seconds(
     elif product.count == 1 and not dtypes.is_half(stored):
         working = max(working, _long_sum_seconds(product))
     elif dtypes.is_half(stored) and _alignment_share(product, hardware) < 1:
-        working = max(working, depth * Libraries.ODD_HALF_TERM_SECONDS)
+        fills_gpu = product.count * rows * columns >= hardware.multiprocessors * 128**2
+        working = working if fills_gpu else max(working, depth * Libraries.ODD_HALF_TERM_SECONDS)
     # An input that is reused along a loop is read again, from the cache if it is small.
     moved: float = step.output.nbytes * (1 + (step.output.scale is not None))
     # A tile is written only after its sum is done, and little else happens meanwhile.

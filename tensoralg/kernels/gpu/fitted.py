@@ -83,7 +83,7 @@ class Libraries:
     # How many times longer some calls take, from 390 contractions on an H200.
     MOVING_SLOWDOWN = 1.18  # cuBLAS, against a copy of as many bytes
     THIN_HALF_SLOWDOWN = 2.0  # half types with under 16 rows or columns
-    ODD_HALF_TERM_SECONDS = 0.2e-6  # with rows off 16-byte boundaries, however small the result
+    ODD_HALF_TERM_SECONDS = 0.2e-6  # at worst, for small results from rows off 16-byte boundaries
     VECTOR_SLOWDOWN = 2.0  # cuTENSOR has no kernel for a matrix times a vector
     BATCH_LAST_SLOWDOWN = 1.8  # nor for a batch mode that is a tensor's fastest
     # What cuBLAS reaches of an H100's peaks. In float64 the clock stays above `Hardware`'s figure.
