@@ -20,6 +20,7 @@ class Kernels:
     SCATTERED_CYCLES = 1.1  # for each element that is moved alone
     ACROSS_CYCLES = 8.0  # to reduce the lanes of a vector
     FUNCTION_CYCLES = 20.0  # for exp and the like on a vector
+    BURST_SLOWDOWN = 1.5  # the wait for a factor that is read in bursts, over its time in order
     HANDOVER_CYCLES = 5000  # for another thread to join a job
     # From scans over 130 or more workloads, on Zen 3 and Zen 5 cores.
     USES_WORTH_PACKING = 32  # of each element of a factor that is contiguous already

@@ -7,6 +7,7 @@ from typing import Protocol
 import numpy as np
 
 from tensoralg.engines.cpu import processor
+from tensoralg.engines.cpu.fitted import Kernels
 from tensoralg.engines.cpu.generated.costs import is_costly, skips_columns
 from tensoralg.engines.cpu.generated.tables import Column, Lists
 from tensoralg.engines.cpu.generated.views import (
@@ -264,6 +265,24 @@ class ProductCall:
             unit.has_masks,
         )
 
+    def streams_right(self, tile: Extents) -> bool:
+        """Whether the factor with the lanes is the larger one, and is read where it lies."""
+        left, right, _ = self.views
+        return not right.is_temporary and right.size(tile) > left.size(tile)
+
+    def reads_in_bursts(self, tile: Extents) -> bool:
+        """Whether one of several microtiles fetches the next strip, which overflows the cache."""
+        (left, right, output), (height, width) = self.views, self.microtile
+        if left.moves_along(self.run) or not self.streams_right(tile):
+            return False
+        _, rows, columns, depth = grouped(left, right, output, tile, self.run)
+        strip = width * self.lanes
+        return (
+            size(rows, tile) > height
+            and size((*columns, *self.run), tile) > strip
+            and size(depth, tile) * strip * right.dtype.itemsize > Kernels.FIRST_CACHE_BYTES
+        )
+
     def table(self, lists: Lists, extents: Extents, tile: Extents) -> list[int]:
         left, right, output = self.views
         (height, width), run = self.microtile, unbroken(self.run, extents, tile)
@@ -276,7 +295,7 @@ class ProductCall:
             ceil_div(row_list[0].length, height),
             ceil_div(column_list[0].length, width),
         )
-        streams_right = not right.is_temporary and right.size(tile) > left.size(tile)
+        streams_right = self.streams_right(tile)
         if streams_right:
             order = [column_microtiles, row_microtiles, 0, 2 * height, 3 * width, 0]
         else:

@@ -80,12 +80,9 @@ class Tiling:
             else:
                 computing += cycles * self._passes(self.dependencies[number])
         moving, total = 0.0, step.nbytes
-        in_products = {
-            x.buffer
-            for call in self.code.calls
-            if isinstance(call, ProductCall)
-            for x in call.views
-        }
+        products = [call for call in self.code.calls if isinstance(call, ProductCall)]
+        in_products = {x.buffer for call in products for x in call.views}
+        in_bursts = {call.views[1].buffer for call in products if call.reads_in_bursts(tile)}
         for number, tensor in enumerate(step.tensors):
             view, is_output = View.of(tensor, number), number == len(step.inputs)
             chunk = size(view.run(tile), tile) * tensor.dtype.itemsize
@@ -100,6 +97,8 @@ class Tiling:
             if in_products and number not in in_products:
                 computing += cycles / 2  # the arithmetic waits while this tensor is copied
                 cycles /= 2
+            elif number in in_bursts:
+                computing += Kernels.BURST_SLOWDOWN * cycles
             moving += cycles
         return max(computing, moving) + 0.3 * min(computing, moving)
 
