@@ -22,6 +22,7 @@ from tensoralg.planning.sizes import bounds, is_fixed, typical
 from tensoralg.planning.steps import Formula, Modes
 
 _LONGEST_SAMPLED = 1024  # beyond this, a microtile that overhangs the edge wastes little
+_ROW_BYTES = 512  # a product would read a longer row of a matrix in several passes
 
 
 @dataclass(frozen=True, slots=True)
@@ -217,7 +218,7 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
     if depth:
         matrix = first if rows else second
-        streams = matrix.streams(matrix.run(code.tile, rows or columns), code.tile)
+        streams = matrix.streams(matrix.run(code.tile, rows or columns), code.tile, _ROW_BYTES)
         # A nest is quicker to add up the long rows of a matrix, each times a number.
         return shared and bool(rows and columns if streams else rows or columns)
     # A nest writes an outer product in order, which is quicker unless its runs are short.

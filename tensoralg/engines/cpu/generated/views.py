@@ -70,9 +70,9 @@ class View:
             length *= extents[mode]
         return True
 
-    def streams(self, run: Modes, extents: Extents) -> bool:
+    def streams(self, run: Modes, extents: Extents, run_bytes: int = LONG_RUN_BYTES) -> bool:
         """Whether it comes from beyond a core's caches, in runs that the processor prefetches."""
-        is_long = size(run, extents) * self.dtype.itemsize >= LONG_RUN_BYTES
+        is_long = size(run, extents) * self.dtype.itemsize >= run_bytes
         return is_long and self.nbytes(extents) > FAR_BYTES and self.follows(run, extents)
 
     def moves_along(self, run: Modes) -> bool:
