@@ -214,7 +214,7 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
     formula = code.formula
     if not formula.commutes or (formula.dtype.kind == "c" and not formula.is_sum_product):
         return False
-    _, rows, columns, depth = grouped(first, second, output, code.tile)
+    batch, rows, columns, depth = grouped(first, second, output, code.tile)
     shared = all(mode in first.strides and mode in second.strides for mode in depth)
     if depth:
         matrix = first if rows else second
@@ -224,6 +224,6 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
     # A nest writes an outer product in order, which is quicker unless its runs are short.
     runs = [
         common_start(output.run(code.tile, modes), view.run(code.tile))
-        for view, modes in ((first, rows), (second, columns))
+        for view, modes in ((first, rows), (second, columns), (first, batch))
     ]
     return bool(rows and columns) and max([size(run, code.tile) for run in runs]) < 2 * code.lanes
