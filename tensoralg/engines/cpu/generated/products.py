@@ -222,8 +222,5 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
         # A nest is quicker to add up the long rows of a matrix, each times a number.
         return shared and bool(rows and columns if streams else rows or columns)
     # A nest writes an outer product in order, which is quicker unless its runs are short.
-    runs = [
-        common_start(output.run(code.tile, modes), view.run(code.tile))
-        for view, modes in ((first, rows), (second, columns), (first, batch))
-    ]
+    runs = [output.run(code.tile, modes) for modes in (rows, columns, batch)]
     return bool(rows and columns) and max([size(run, code.tile) for run in runs]) < 2 * code.lanes
