@@ -23,6 +23,7 @@ from tensoralg.planning.steps import Formula, Modes
 
 _LONGEST_SAMPLED = 1024  # beyond this, a microtile that overhangs the edge wastes little
 _ROW_BYTES = 512  # a product would read a longer row of a matrix in several passes
+_LARGE_RESULT_BYTES = 2**23
 
 
 @dataclass(frozen=True, slots=True)
@@ -221,6 +222,8 @@ def may_be_product(code: TileCode, first: View, second: View, output: View) -> b
         streams = matrix.streams(matrix.run(code.tile, rows or columns), code.tile, _ROW_BYTES)
         # A nest is quicker to add up the long rows of a matrix, each times a number.
         return shared and bool(rows and columns if streams else rows or columns)
-    # A nest writes an outer product in order, which is quicker unless its runs are short.
+    # A nest writes an outer product in order. That is quicker, unless it is small with short runs.
+    if not output.is_temporary and output.nbytes(code.extents) > _LARGE_RESULT_BYTES:
+        return False
     runs = [output.run(code.tile, modes) for modes in (rows, columns, batch)]
     return bool(rows and columns) and max([size(run, code.tile) for run in runs]) < 2 * code.lanes

@@ -46,7 +46,7 @@ class TileCode:
         self, unit: VectorUnit, step: Step, tile: Extents, common_only: bool, is_typical: bool
     ) -> None:
         formula, tensors = step.formula, len(step.tensors)
-        self.unit, self.tile, self._extents = unit, tile, step.extents
+        self.unit, self.tile, self.extents = unit, tile, step.extents
         self.formula = formula.unfinished()
         self.lanes = unit.working_lanes(formula.dtype)
         self.calls: list[Call] = []
@@ -122,7 +122,7 @@ class TileCode:
             is_dense = not view.is_temporary and view.follows(
                 runs[side] + runs[1 - side], self.tile
             )
-            is_whole = is_fixed(planes) and planes == size(runs[side], self._extents)
+            is_whole = is_fixed(planes) and planes == size(runs[side], self.extents)
             if planes <= MOST_PLANES and is_dense and is_whole:
                 vectors = view.size(self.tile) / planes / size(runs[1 - side], self.tile)
                 vectors *= planes * ceil_div(size(runs[1 - side], self.tile), lanes)
@@ -167,7 +167,7 @@ class TileCode:
         """A copy that a product reads in order, or None if that takes more than one pass."""
         tile, dtype = self.tile, self.formula.dtype
         across = view.run(tile, [mode for mode in view.strides if mode not in run])
-        is_cut = any(tile[mode] != self._extents[mode] for mode in run[:-1])
+        is_cut = any(tile[mode] != self.extents[mode] for mode in run[:-1])
         if is_cut or not (across or view.follows(run, tile)):
             return None
         strip = (ceil_div(size(depth, tile) * lanes * dtype.itemsize, LINE_BYTES) | 1) * LINE_BYTES
