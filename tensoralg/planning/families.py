@@ -126,7 +126,7 @@ def family_of(
 
 def _stride_order(layout: Layout, numbers: list[int], has_open_step: bool) -> Key:
     """(axis, whether backwards, relation, size) from the smallest stride up, without zeros."""
-    itemsize, order = layout.dtype.itemsize or 1, []
+    itemsize, order = layout.dtype.itemsize or 1, list[Key]()
     previous, length = 0, 1
     axes = zip(map(abs, layout.strides), layout.shape, itertools.count())
     for nbytes, extent, axis in sorted(axes):
