@@ -2,7 +2,8 @@
 
     python benchmarks/soak.py --device cpu --shapes 100000
 
-The verdict compares the last quarter of the run with the quarter before it.
+The verdict compares the last quarter of the run with the quarter before it. The disk cache gets
+a sixteenth of its usual room, so that a short run fills it.
 """
 
 import argparse
@@ -17,6 +18,7 @@ from pathlib import Path
 import numpy as np
 
 import tensoralg as ta
+from tensoralg import disk_cache
 
 EXPRESSIONS = [
     "ij,jk->ik",
@@ -84,6 +86,7 @@ def main():
     xp = np if arguments.device == "cpu" else __import__("cupy")
     with tempfile.TemporaryDirectory() as folder:
         os.environ["TENSORALG_CACHE_DIR"] = folder
+        disk_cache._ENTRIES_PER_FOLDER //= 16
         history = soak(xp, folder, arguments.shapes, arguments.seconds)
     *_, before, last = (quarter.max(axis=0) for quarter in np.split(history, 4))
     grows = last > ALLOWED_GROWTH * before + ALLOWED_MEBIBYTES

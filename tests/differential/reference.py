@@ -112,10 +112,8 @@ def _spread(expression, term, array):
 
 
 def _reduced(expression, terms, combine, reduce):
-    dtype = terms[0].dtype
-    # For one operand, einsum adds term by term and errs more than the pairwise sum below.
-    is_product = len(terms) > 1 and (combine, reduce) == (np.multiply, np.add)
-    if is_product and expression.size(expression.extents) > 4096:
+    dtype, points = terms[0].dtype, expression.size(expression.extents)
+    if (combine, reduce) == (np.multiply, np.add) and points > 4096:
         shapes = [[expression.extents[label] for label in term] for term in expression.terms]
         wide = [
             np.broadcast_to(x.astype(float) if dtype.kind == "b" else x, shape)
@@ -123,6 +121,8 @@ def _reduced(expression, terms, combine, reduce):
         ]
         if dtype.kind in "iu":
             wide = [x.astype(np.uint64) for x in wide]
+        elif dtype.kind in "fc" and points <= 2**21:  # NumPy's long sums of equal terms drift
+            wide = [x.astype(np.promote_types(dtype, np.longdouble)) for x in wide]
         return np.asarray(opt_einsum.contract(expression.text, *wide)).astype(dtype)
     whole = functools.reduce(combine, map(_spread, [expression] * 99, expression.terms, terms))
     axes = tuple(range(len(expression.output), whole.ndim))
