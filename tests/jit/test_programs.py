@@ -31,7 +31,7 @@ def check_program(xp, seed, members, spoils=False, **options):
                 continue
             got = jitted(0.25, *given)
             single = any(x.dtype.char in "efF" for x in (*wanted, *plain)) or "tanh" in text
-            for place, (ours, theirs) in enumerate(zip((*got, *given), (*wanted, *plain))):
+            for ours, theirs in zip((*got, *given), (*wanted, *plain)):
                 assert xp is not np or type(ours) is type(theirs), text
                 assert (ours.dtype, ours.shape) == (theirs.dtype, theirs.shape), text
                 if theirs.dtype.kind in "iu":
@@ -39,16 +39,7 @@ def check_program(xp, seed, members, spoils=False, **options):
                 elif not np.isinf(theirs).any():
                     largest = np.nanmax(abs(np.append(theirs.astype(complex), 1)))
                     margin = largest * (2e-2 if single else 1e-9)
-                    if not np.allclose(host(ours), theirs, 0, margin, equal_nan=True):
-                        exact = in_extended_precision(program, arguments(extents))[place]
-                        margin += 10 * np.nanmax(abs(np.append(theirs - exact, 0)))
-                    np.testing.assert_allclose(host(ours), theirs, 0, float(margin), err_msg=text)
-
-
-def in_extended_precision(program, arrays):
-    """The results and arguments. Where sums cancel, they show that NumPy's own are noise."""
-    wide = [x.astype(np.promote_types(x.dtype, "g")) if x.dtype.kind in "fc" else x for x in arrays]
-    return (*program(0.25, *wide), *wide)
+                    np.testing.assert_allclose(host(ours), theirs, 0, margin, err_msg=text)
 
 
 @pytest.mark.parametrize("seed", range(SEEDS))
