@@ -19,6 +19,7 @@ may take wide classes, which span a factor of four and end between two powers of
 """
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -33,9 +34,7 @@ _MOST_GROUPS = 2  # of similar extents; more keep regrouping, which only adds fa
 _SHORTEST_SIMILAR, _BATCH = 5, 256
 _AROUND_LONGEST_EXACT = 10  # the typical extent of that class
 _FIRST_WIDE = 11  # likewise; those of the other wide classes are its multiples
-# A call with more arrays takes long to plan, so one family serves any step between neighbouring
-# elements. The columns of a growing basis have a new step each time.
-_FEW_ARRAYS = 3
+_FEW_ARRAYS, _FEW_AXES, _SMALL_ELEMENTS = 3, 2, 2**16
 Key = tuple[Any, ...]
 
 # How a stride relates to the next smaller one. Any other case is given as a number of elements.
@@ -117,11 +116,21 @@ def family_of(
         numbers += shape
         for extent, stride in zip(shape[::-1], layout.strides[::-1]):
             if stride != length and extent != 1:
-                order = _stride_order(layout, numbers, len(layouts) > _FEW_ARRAYS)
+                order = _stride_order(layout, numbers, _has_open_step(shape, len(layouts)))
                 break
             length *= extent
         key.append((layout.dtype, order, *map(typical, shape)))
     return tuple(key), numbers
+
+
+def _has_open_step(shape: Sequence[int], array_count: int) -> bool:
+    """Whether one family serves any step between this array's neighbouring elements.
+
+    The columns of a growing basis have a new step each time. Kernels read a known short step up to
+    twice as fast, so it is only left open for a small tensor in a call that takes long to plan.
+    """
+    is_small_tensor = len(shape) > _FEW_AXES and math.prod(shape) <= _SMALL_ELEMENTS
+    return array_count > _FEW_ARRAYS and is_small_tensor
 
 
 def _stride_order(layout: Layout, numbers: list[int], has_open_step: bool) -> Key:
