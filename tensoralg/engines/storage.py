@@ -33,8 +33,13 @@ def _key(name: Any, identity: str) -> str:
     return repr((fingerprint(), sys.version, identity, name))
 
 
-def remembered(name: Any, identity: str | None, plan: Callable[[], _T]) -> _T | None:
-    """What `plan` gives, from the disk if it is there. None if it finds that there is no family."""
+def remembered(
+    name: Any, identity: str | None, plan: Callable[[], _T], always: bool = False
+) -> _T | None:
+    """What `plan` gives, from the disk if it is there. None if it finds that there is no family.
+
+    What was quick to plan is only stored with `always`.
+    """
     if (stored := recalled(name, identity, missing=...)) is not ...:
         return stored
     start = time.perf_counter()
@@ -42,5 +47,5 @@ def remembered(name: Any, identity: str | None, plan: Callable[[], _T]) -> _T | 
         family = plan()
     except NoFamilyError:
         family = None
-    is_worth_storing = time.perf_counter() - start > _WORTH_STORING_SECONDS
+    is_worth_storing = always or time.perf_counter() - start > _WORTH_STORING_SECONDS
     return kept(name, identity, family) if is_worth_storing else family

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tensoralg.caching import PLANS
-from tensoralg.engines.storage import kept, recalled
+from tensoralg.engines.storage import remembered
 from tensoralg.planning.families import Key, classed_count, family_of, wide_extents
 from tensoralg.planning.problems import build_problem
 from tensoralg.planning.requests import Layout, Request
@@ -50,9 +50,10 @@ def _with_sound_path(request: Request, usual: Key, wide: Key, device: "Device") 
     if request.strategy.steps is not None or request.strategy.optimizer is not None:
         return request
     name, identity = (request, usual, wide), device.identity(request.options)
-    if (steps := recalled(name, identity, missing=...)) is ...:
-        # Stored however quick it was, as a later process would have to import the planner for it.
-        steps = kept(name, identity, _better_path(request, usual, wide, device))
+    # A later process would have to import the planner for this alone.
+    steps = remembered(
+        name, identity, lambda: _better_path(request, usual, wide, device), always=True
+    )
     return replace(request, strategy=replace(request.strategy, steps=steps)) if steps else request
 
 

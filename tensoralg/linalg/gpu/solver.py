@@ -29,6 +29,8 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
         work *= 2
     if work <= _MOST_WORK_FOR_HOST[kind]:
         return _through_host(host.solver(kind, layout, truncation, threads))
+    if kind == "qr":
+        return _qr_with_late_check
 
     def with_lapack(stack: Array) -> Sequence[Array]:
         whole = host.solver(kind, Layout.dense(stack.shape, stack.dtype), Truncation(), threads)
@@ -36,13 +38,13 @@ def solver(kind: str, layout: Layout, truncation: Truncation, threads: int | Non
         require_convergence(statuses.any())
         return factors
 
-    if kind == "qr":
-        return _qr_with_late_check
-    in_turn: list[Driver] = [cusolver.eigh, with_lapack]
+    in_turn: list[Driver]
     if kind == "svd":
         fastest = one_by_one(lambda a: _by_gram_matrices(a, truncation), cupy)
         slower = (one_by_one(_by_qr_iteration, cupy), with_lapack)
         in_turn = [fastest, *[narrowed(kind, driver, truncation) for driver in slower]]
+    else:
+        in_turn = [cusolver.eigh, with_lapack]
     return lambda stack: drivers.run_scaled(kind, in_turn, stack, _largest(stack).get(), cupy)
 
 
